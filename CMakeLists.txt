@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(sheaf VERSION 0.1.0 DESCRIPTION "A small CUDA-first tensor framework" LANGUAGES CXX)
+
+option(SHEAF_CUDA "Build the CUDA back end if the toolkit is found" ON)
+option(SHEAF_SIMULATE "Run the CUDA back end on simulated GPUs; for testing only" OFF)
+option(SHEAF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHEAF_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SHEAF_BENCHMARKS "Build the benchmarks" OFF)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+add_library(sheaf)
+add_library(sheaf::sheaf ALIAS sheaf)
+target_compile_features(sheaf PUBLIC cxx_std_20)
+target_link_libraries(sheaf PRIVATE ${SHEAF_LINK_DEPENDENCIES})
+set_target_properties(sheaf PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE CXX)
+sheaf_public_headers(include)
+
+add_subdirectory(core)
+add_subdirectory(cuda)
+
+if(SHEAF_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

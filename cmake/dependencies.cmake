@@ -1,0 +1,13 @@
+# Finds what the library needs. sheaf-config.cmake.in finds the same again for those who link a static sheaf.
+
+find_package(fmt CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+find_package(SheafDnnl REQUIRED)
+
+# OpenMP goes by its runtime's name: a program that links sheaf needs that library, whichever compiler it uses, and
+# must not inherit the flag.
+set(SHEAF_LINK_DEPENDENCIES fmt::fmt hwy::hwy sheaf::dnnl Threads::Threads ${OpenMP_CXX_LIB_NAMES} ${CMAKE_DL_LIBS})

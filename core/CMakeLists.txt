@@ -1,0 +1,21 @@
+sheaf_public_headers(include)
+
+sheaf_layer(core
+  fail.cc
+  autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc
+  backend/loop.cc backend/runtime.cc
+  ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
+  ops/random.cc ops/reductions.cc ops/search.cc ops/selection.cc ops/views.cc
+  tensor/device.cc tensor/dtype.cc tensor/host_pool.cc tensor/impl.cc tensor/methods.cc tensor/print.cc
+  tensor/replica.cc tensor/shape.cc tensor/tensor.cc)
+target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json)
+
+sheaf_layer(cpu
+  cpu/adam.cc cpu/copy_plane.cc cpu/cpu_backend.cc cpu/extractor.cc cpu/gemm.cc cpu/index.cc cpu/map.cc cpu/random.cc
+  cpu/reduce.cc cpu/small_gemm.cc cpu/threads.cc cpu/tiles.cc)
+target_link_libraries(sheaf_cpu PRIVATE hwy::hwy sheaf::dnnl OpenMP::OpenMP_CXX)
+# That leaves AVX-512, AVX2, NEON and plain code. The vectors of SVE and RVV have no size, so no struct can hold one.
+target_compile_definitions(sheaf_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# Without trapping maths the compiler may turn a branch between two conversions into a select. No result changes.
+target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)

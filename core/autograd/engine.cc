@@ -1,0 +1,223 @@
+// The backward pass. Gradients wait in a heap, ordered by their node's place in the forward pass. A node that comes
+// to the top has heard from all its users, so the engine needs no first walk, no table of nodes and no recursion.
+
+#include <algorithm>
+#include <tuple>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/autograd/node.h"
+#include "core/tensor/axes.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+namespace detail {
+namespace {
+
+/// Undoes the broadcasting, conversion and move that an op applied to its input.
+Tensor conform(Tensor grad, const Edge& input, const char* op) {
+  const Shape& shape = impl(grad).shape;
+  if (shape != input.shape) {
+    if (!broadcasts_to(input.shape, shape)) {
+      fail("backward: {} gave a gradient of shape {} for an input of shape {}", op, shape, input.shape);
+    }
+    const int added = shape.size() - input.shape.size();
+    Shape axes;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (axis < added || input.shape[axis - added] != shape[axis]) axes.push_back(axis);
+    }
+    grad = view(sum(grad, axes), input.shape);
+  }
+  if (impl(grad).dtype != input.dtype || impl(grad).device != input.device) grad = to(grad, input.device, input.dtype);
+  return grad;
+}
+
+void add_into(Tensor& total, Tensor grad) {
+  if (!grad.defined()) return;
+  if (!total.defined()) {
+    total = std::move(grad);
+  } else if (is_exclusive(impl(total))) {
+    total.add_(grad);
+  } else {
+    total = add(total, grad);
+  }
+}
+
+bool is_hooked(const Edge& edge) { return edge.leaf.defined() && !impl(edge.leaf).leaf->hooks.empty(); }
+
+}  // namespace
+
+class Engine {
+ public:
+  explicit Engine(bool retains) : retains_graph(retains) {
+    waiting_.reserve(16);
+    grads_.reserve(4);
+  }
+
+  /// `grad` may be undefined: the node is still visited, so that it is freed and its leaves' hooks are counted.
+  void send(const Edge& edge, Tensor grad) {
+    if (edge.node) {
+      waiting_.push_back({edge.node->order, edge.node.get(), sent_++, edge.output, std::move(grad)});
+      std::push_heap(waiting_.begin(), waiting_.end());
+    } else if (grad.defined() && impl(edge.leaf).requires_grad) {
+      TensorImpl& leaf = impl(edge.leaf);
+      // `Module::to` may have moved the leaf since the forward pass.
+      if (leaf.device != edge.device || leaf.dtype != edge.dtype) grad = to(grad, leaf.device, leaf.dtype);
+      accumulate(leaf, std::move(grad));
+    }
+  }
+
+  void run() {
+    while (!waiting_.empty()) {
+      Node& node = *waiting_.front().node;
+      const bool has_grad = collect(node);
+      served_.assign(node.inputs.size(), 0);
+      if (has_grad) {
+        Backward pass(*this, node, grads_);
+        node.backward(pass);
+      }
+      grads_.clear();
+      if (!retains_graph) node.free_saved();
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.inputs[i].node && served_[i] == 0) send(node.inputs[i], {});
+      }
+      if (std::any_of(node.inputs.begin(), node.inputs.end(), is_hooked)) call_ready_hooks(node);
+    }
+  }
+
+  void mark_served(int input) { served_[static_cast<std::size_t>(input)] = 1; }
+
+  const bool retains_graph;
+
+ private:
+  struct Waiting {
+    std::uint64_t order;
+    Node* node;  // Kept alive by the roots.
+    std::uint64_t arrival;
+    int output;
+    Tensor grad;
+
+    // One node's gradients come out together, in the order of arrival, so that their sum is repeatable.
+    bool operator<(const Waiting& other) const {
+      return std::tie(order, node, other.arrival) < std::tie(other.order, other.node, arrival);
+    }
+  };
+
+  /// Sums the gradients that wait for `node` into `grads_`. False if all are absent.
+  bool collect(const Node& node) {
+    grads_.resize(static_cast<std::size_t>(node.outputs));
+    bool has_grad = false;
+    while (!waiting_.empty() && waiting_.front().node == &node) {
+      std::pop_heap(waiting_.begin(), waiting_.end());
+      Waiting& next = waiting_.back();
+      has_grad = has_grad || next.grad.defined();
+      add_into(grads_[static_cast<std::size_t>(next.output)], std::move(next.grad));
+      waiting_.pop_back();
+    }
+    return has_grad;
+  }
+
+  /// Only hooks need to know a leaf's last use, so only a pass that meets one pays for counting the uses.
+  void count_uses_from(const Node& current) {
+    std::vector<const Node*> stack = {&current};
+    std::unordered_set<const Node*> seen = {&current};
+    const auto visit = [&](const Node* node) {
+      if (seen.insert(node).second) stack.push_back(node);
+    };
+    for (const Waiting& entry : waiting_) visit(entry.node);
+    while (!stack.empty()) {
+      const Node* node = stack.back();
+      stack.pop_back();
+      for (const Edge& edge : node->inputs) {
+        if (edge.node) visit(edge.node.get());
+        if (edge.leaf.defined()) ++uses_left_[&impl(edge.leaf)];
+      }
+    }
+  }
+
+  void call_ready_hooks(const Node& finished) {
+    if (uses_left_.empty()) count_uses_from(finished);
+    for (const Edge& edge : finished.inputs) {
+      if (!is_hooked(edge) || --uses_left_[&impl(edge.leaf)] != 0) continue;
+      const auto hooks = impl(edge.leaf).leaf->hooks;  // A hook may add another.
+      for (const auto& weak : hooks) {
+        if (const auto hook = weak.lock()) (*hook)(edge.leaf);
+      }
+    }
+  }
+
+  PoolVector<Waiting> waiting_;
+  std::uint64_t sent_ = 0;
+  // For the node at work: its outputs' gradients, and which inputs it has given one.
+  PoolVector<Tensor> grads_;
+  PoolVector<char> served_;
+  std::unordered_map<const TensorImpl*, int> uses_left_;
+};
+
+bool Backward::retains_graph() const { return engine_.retains_graph; }
+
+void Backward::give(int input, Tensor grad) {
+  const Edge& edge = this->input(input);
+  if (!edge.is_needed() || !grad.defined()) return;
+  engine_.mark_served(input);
+  engine_.send(edge, conform(std::move(grad), edge, node_.name));
+}
+
+TensorImpl* Backward::writable_leaf(const Edge& edge) {
+  if (!edge.leaf.defined()) return nullptr;
+  TensorImpl& leaf = impl(edge.leaf);
+  return leaf.requires_grad && leaf.device == edge.device && leaf.dtype == edge.dtype ? &leaf : nullptr;
+}
+
+namespace {
+
+Tensor seed_for(const Tensor& root, const Tensor& gradient) {
+  if (!root.requires_grad()) {
+    fail("backward: the tensor does not require a gradient: no input did, or it was computed under NoGrad");
+  }
+  if (!gradient.defined()) {
+    if (root.numel() == 1) return ones_like(root);
+    fail("backward: a tensor of shape {} needs a gradient to start from; pass one, or use sum() or mean()",
+         root.shape());
+  }
+  if (gradient.shape() != root.shape()) {
+    fail("backward: the tensor has shape {} but its gradient has {}", root.shape(), gradient.shape());
+  }
+  return detach(gradient);
+}
+
+/// The pass starts from one node above all the roots, so that a root is no special case, even when it is a leaf.
+void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, BackwardOptions options) {
+  PoolVector<Tensor> seeds;
+  for (std::size_t i = 0; i < roots.size(); ++i) {
+    seeds.push_back(seed_for(roots[i], gradients.empty() ? Tensor() : gradients[i]));
+  }
+  const Tensor top = allocate({}, DType::f32, Device());
+  Recording recording("backward", roots.size(), [&seeds](Backward& pass) {
+    for (std::size_t i = 0; i < seeds.size(); ++i) pass.give(static_cast<int>(i), std::move(seeds[i]));
+  });
+  for (const Tensor& root : roots) recording.input(root);
+  recording.output(top);
+
+  const NoGrad no_grad;
+  Engine engine(options.retain_graph);
+  engine.send(Edge(top), top);
+  engine.run();
+}
+
+}  // namespace
+}  // namespace detail
+
+void backward(const std::vector<Tensor>& tensors, const std::vector<Tensor>& gradients, BackwardOptions options) {
+  if (!gradients.empty() && gradients.size() != tensors.size()) {
+    detail::fail("backward: {} tensors but {} gradients", tensors.size(), gradients.size());
+  }
+  detail::run_backward(tensors, gradients, options);
+}
+
+void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
+  detail::run_backward({this, 1}, {&gradient, 1}, options);
+}
+
+}  // namespace sheaf

@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "core/autograd/node.h"
+#include "core/fail.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops/creation.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+/// A node names its op by a plain pointer, and may outlive the Function.
+const char* interned(const std::string& name) {
+  static std::mutex mutex;
+  static auto& names = *new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return names.insert(name).first->c_str();
+}
+
+struct UserRule {
+  struct Output {
+    Shape shape;
+    TensorOptions options;
+  };
+
+  const char* name;
+  decltype(Function::backward) backward;
+  std::size_t inputs;
+  std::vector<Saved> saved = {};
+  std::vector<Output> outputs = {};
+
+  void operator()(Backward& pass) const {
+    Function::Tensors grads, tensors;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      grads.push_back(pass.grads()[i].defined() ? pass.grads()[i] : zeros(outputs[i].shape, outputs[i].options));
+    }
+    for (const Saved& tensor : saved) tensors.push_back(pass.unpack(tensor));
+    const Function::Tensors results = backward(grads, tensors);
+    if (results.size() != inputs) fail("backward: {} gave {} gradients for {} inputs", name, results.size(), inputs);
+    for (std::size_t i = 0; i < inputs; ++i) pass.give(static_cast<int>(i), results[i]);
+  }
+};
+
+}  // namespace
+
+Function::Tensors Function::operator()(const Tensors& inputs) const {
+  if (!forward || !backward) fail(R"(Function: "{}" needs both a forward and a backward)", name);
+  Tensors saved, outputs;
+  {
+    const NoGrad no_grad;
+    outputs = forward(inputs, saved);
+  }
+  if (std::none_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return wants_grad(x); })) return outputs;
+
+  UserRule rule{interned(name), backward, inputs.size()};
+  for (const Tensor& tensor : saved) rule.saved.emplace_back(tensor);
+  saved.clear();
+  for (Tensor& output : outputs) {
+    // An output may be an input, or some other tensor that has a history of its own.
+    const TensorImpl& result = impl(output);
+    output = alias(result, result.shape, result.strides);
+    rule.outputs.push_back({output.shape(), output.options()});
+  }
+  const char* op = rule.name;
+  Recording recording(op, inputs.size(), std::move(rule));
+  for (const Tensor& input : inputs) recording.input(input);
+  for (const Tensor& output : outputs) recording.output(output);
+  return outputs;
+}
+
+}  // namespace sheaf

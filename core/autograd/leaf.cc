@@ -1,0 +1,76 @@
+#include "core/autograd/leaf.h"
+
+#include "core/autograd/node.h"
+#include "core/fail.h"
+#include "sheaf/autograd.h"
+
+namespace sheaf {
+
+using detail::fail;
+using detail::impl;
+using detail::TensorImpl;
+
+const Tensor& detail::Leaf::fresh_buffer(const TensorImpl& owner) {
+  const TensorImpl* old = TensorAccess::pointer(buffer);
+  const bool fits = old != nullptr && old->dtype == owner.dtype && old->device == owner.device;
+  if (!fits || !(is_bucketed || is_exclusive(*old))) buffer = allocate(owner.shape, owner.dtype, owner.device);
+  return buffer;
+}
+
+void detail::accumulate(TensorImpl& leaf, Tensor grad) {
+  Leaf& state = *leaf.leaf;
+  const std::lock_guard lock(state.mutex);
+  if (state.has_grad) {
+    state.buffer.add_(grad);
+  } else if (!state.buffer.defined() && is_exclusive(impl(grad)) && !impl(grad).requires_grad) {
+    state.buffer = std::move(grad);
+  } else {
+    state.fresh_buffer(leaf).copy_(grad);
+  }
+  state.has_grad = true;
+}
+
+bool Tensor::requires_grad() const { return impl(*this).requires_grad; }
+
+bool Tensor::is_leaf() const { return !impl(*this).grad_fn; }
+
+Tensor Tensor::requires_grad_(bool requires_grad) const {
+  TensorImpl& self = impl(*this);
+  if (self.requires_grad == requires_grad) return *this;
+  if (self.grad_fn) fail("requires_grad_: only a leaf can change, and this is the result of an op; use detach()");
+  if (!is_floating_point(self.dtype)) fail("requires_grad_: only floating point has gradients, got {}", self.dtype);
+  if (!self.leaf) self.leaf = std::make_unique<detail::Leaf>();
+  self.requires_grad = requires_grad;
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const auto& leaf = impl(*this).leaf;
+  return leaf && leaf->has_grad ? leaf->buffer : Tensor();
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  TensorImpl& self = impl(*this);
+  if (!grad.defined()) {
+    if (self.leaf) self.leaf->has_grad = false;
+    return;
+  }
+  if (!self.leaf || self.grad_fn) fail("set_grad: the tensor is not a leaf that requires a gradient");
+  if (grad.shape() != self.shape) fail("set_grad: the tensor has shape {}, the gradient {}", self.shape, grad.shape());
+  const NoGrad no_grad;
+  const std::lock_guard lock(self.leaf->mutex);
+  self.leaf->fresh_buffer(self).copy_(grad);
+  self.leaf->has_grad = true;
+}
+
+HookHandle on_grad_ready(const Tensor& leaf, std::function<void(const Tensor&)> hook) {
+  const TensorImpl& self = impl(leaf);
+  if (!self.requires_grad || self.grad_fn) fail("on_grad_ready: the tensor is not a leaf that requires a gradient");
+  if (!hook) fail("on_grad_ready: the hook is empty");
+  const auto handle = std::make_shared<const detail::Leaf::Hook>(std::move(hook));
+  std::erase_if(self.leaf->hooks, [](const auto& old) { return old.expired(); });
+  self.leaf->hooks.push_back(handle);
+  return handle;
+}
+
+}  // namespace sheaf

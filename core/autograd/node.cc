@@ -1,0 +1,91 @@
+#include "core/autograd/node.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "sheaf/autograd.h"
+
+namespace sheaf {
+namespace detail {
+
+constinit thread_local bool grad_enabled = true;
+
+Edge::Edge(const Tensor& input) {
+  if (!input.defined()) return;
+  TensorImpl& tensor = impl(input);
+  dtype = tensor.dtype;
+  device = tensor.device;
+  shape = tensor.shape;
+  if (tensor.grad_fn) {
+    node = tensor.grad_fn;
+    output = tensor.output;
+  } else if (tensor.requires_grad) {
+    leaf = handle(tensor);
+  }
+}
+
+Saved::Saved(const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  tensor_ = detached_alias(impl(tensor));
+  version_ = impl(tensor).storage->version();
+}
+
+const Tensor& Backward::unpack(const Saved& saved) const {
+  if (saved.tensor_.defined() && impl(saved.tensor_).storage->version() != saved.version_) {
+    fail(
+        "backward: a tensor of shape {} that {} saved for its gradient has been changed in place since; change a "
+        "clone(), or change it after backward",
+        saved.tensor_.shape(), node_.name);
+  }
+  return saved.tensor_;
+}
+
+const Edge& Backward::input(int input) const { return node_.inputs[static_cast<std::size_t>(input)]; }
+
+void Recording::output(const Tensor& tensor) {
+  if (node_->outputs == 0) {
+    // A Lamport clock: it orders the graph with no counter shared between threads.
+    static constinit thread_local std::uint64_t clock = 0;
+    for (const Edge& edge : node_->inputs) {
+      if (edge.node) clock = std::max(clock, edge.node->order);
+    }
+    node_->order = ++clock;
+  }
+  TensorImpl& result = impl(tensor);
+  const int number = node_->outputs++;
+  if (!is_floating_point(result.dtype)) return;
+  result.grad_fn = node_;
+  result.output = number;
+  result.requires_grad = true;
+}
+
+// Deleting a node drops its inputs, which would recurse as deep as the graph is long. So only the outermost call
+// deletes, and the inner ones add to its list.
+void destroy(Node* node) noexcept {
+  static constinit thread_local Node* pending = nullptr;
+  static constinit thread_local bool is_destroying = false;
+  node->next_to_destroy = std::exchange(pending, node);
+  if (is_destroying) return;
+  is_destroying = true;
+  while (pending != nullptr) delete std::exchange(pending, pending->next_to_destroy);
+  is_destroying = false;
+}
+
+void refuse_second_backward(const char* op) {
+  fail(
+      "backward: an earlier pass has freed what {} saved; run the forward pass again, or give the earlier one "
+      "{{.retain_graph = true}}",
+      op);
+}
+
+}  // namespace detail
+
+bool is_grad_enabled() { return detail::grad_enabled; }
+
+GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::grad_enabled, enabled)) {}
+
+GradMode::~GradMode() { detail::grad_enabled = previous_; }
+
+Tensor detach(const Tensor& x) { return detail::detached_alias(detail::impl(x)); }
+
+}  // namespace sheaf

@@ -1,0 +1,165 @@
+#pragma once
+
+// The gradient graph. An op computes its result and then, if `wants_grad`, records its rule beside it:
+//
+//   if (wants_grad(x)) record("sqrt", y, {x}, [y = Saved(y)](Backward& pass) { pass.give(0, pass.grad() / ...); });
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <type_traits>
+
+#include "core/autograd/leaf.h"
+#include "core/tensor/impl.h"
+
+namespace sheaf::detail {
+
+class Engine;
+
+extern constinit thread_local bool grad_enabled;
+
+/// Whether an op on these tensors is to be recorded. Undefined ones count as absent.
+bool wants_grad(const std::derived_from<Tensor> auto&... inputs) {
+  return grad_enabled && ((inputs.defined() && impl(inputs).requires_grad) || ...);
+}
+
+/// Leads from a node to one of its inputs: another node's output, a leaf, or nothing if no gradient is needed.
+struct Edge {
+  Edge() = default;
+  explicit Edge(const Tensor& input);
+
+  bool is_needed() const { return node || leaf.defined(); }
+
+  Ref<Node> node;
+  Tensor leaf;
+  int output = 0;
+  // What the input was like. The engine brings each gradient to this form.
+  DType dtype{};
+  Device device;
+  Shape shape;
+};
+
+/// A tensor kept for the backward pass. It holds the memory but not the history, so it closes no cycle.
+class Saved {
+ public:
+  Saved() = default;
+  /// An undefined tensor stays undefined.
+  explicit Saved(const Tensor& tensor);
+
+ private:
+  friend class Backward;
+  Tensor tensor_;
+  std::uint64_t version_ = 0;
+};
+
+/// What a gradient rule works with. Rules run without recording.
+class Backward {
+ public:
+  Backward(Engine& engine, Node& node, std::span<const Tensor> grads) : engine_(engine), node_(node), grads_(grads) {}
+
+  /// The gradient of an output. Only a node with several outputs ever finds one absent.
+  const Tensor& grad(int output = 0) const { return grads_[static_cast<std::size_t>(output)]; }
+  std::span<const Tensor> grads() const { return grads_; }
+  const Edge& input(int input) const;
+  bool needs(int input) const { return this->input(input).is_needed(); }
+  bool retains_graph() const;
+  /// Throws if the tensor has changed since it was saved.
+  const Tensor& unpack(const Saved& saved) const;
+
+  /// Hands on an input's gradient. It is summed over broadcast axes and converted as needed. Undefined means none.
+  void give(int input, Tensor grad);
+
+  /// As `give`, but calls `write(out, add)` to produce it: in a leaf's own buffer, which saves a pass, or in a new
+  /// one. `out` is contiguous and like the input; when `add` is true, `write` adds to what it holds.
+  template <class Write>
+  void produce(int input, Write write) {
+    const Edge& edge = this->input(input);
+    if (TensorImpl* leaf = writable_leaf(edge)) {
+      Leaf& state = *leaf->leaf;
+      const std::lock_guard lock(state.mutex);
+      write(state.has_grad ? state.buffer : state.fresh_buffer(*leaf), state.has_grad);
+      impl(state.buffer).storage->mark_changed();
+      state.has_grad = true;
+    } else if (edge.is_needed()) {
+      Tensor out = allocate(edge.shape, edge.dtype, edge.device);
+      write(out, false);
+      give(input, std::move(out));
+    }
+  }
+
+ private:
+  static TensorImpl* writable_leaf(const Edge& edge);
+
+  Engine& engine_;
+  Node& node_;
+  std::span<const Tensor> grads_;
+};
+
+class Node : public Counted {
+ public:
+  explicit Node(const char* op) : name(op) {}
+  virtual ~Node() = default;
+
+  virtual void backward(Backward& pass) = 0;
+  /// Frees what the rule holds. A rule that holds nothing stays usable, like the view of a parameter that is taken
+  /// once, outside the training loop.
+  virtual void free_saved() = 0;
+
+  const char* name;
+  PoolVector<Edge> inputs;
+  int outputs = 0;
+  /// Greater than that of every node that this one depends on, and of every earlier node of its thread.
+  std::uint64_t order = 0;
+  /// See `destroy`.
+  Node* next_to_destroy = nullptr;
+};
+
+[[noreturn]] void refuse_second_backward(const char* op);
+
+template <class Rule>
+class RuleNode final : public Node {
+ public:
+  RuleNode(const char* op, Rule&& rule) : Node(op), rule_(std::move(rule)) {}
+
+  void backward(Backward& pass) override {
+    if (!rule_) refuse_second_backward(name);
+    (*rule_)(pass);
+  }
+
+  void free_saved() override {
+    if constexpr (!std::is_trivially_destructible_v<Rule>) rule_.reset();
+  }
+
+ private:
+  std::optional<Rule> rule_;
+};
+
+/// A node under construction: add all its inputs, then its outputs.
+class Recording {
+ public:
+  /// `op` must outlive the graph, as a literal does.
+  template <class Rule>
+  Recording(const char* op, std::size_t inputs, Rule rule) : node_(new RuleNode<Rule>(op, std::move(rule))) {
+    node_->inputs.reserve(inputs);
+  }
+
+  void input(const Tensor& tensor) { node_->inputs.emplace_back(tensor); }
+  /// Gives a new tensor this history. One that is not floating point takes its number but no gradient.
+  void output(const Tensor& tensor);
+
+ private:
+  Ref<Node> node_;
+};
+
+/// Records an op with one output.
+template <class Rule>
+void record(const char* op, const Tensor& output, std::initializer_list<std::reference_wrapper<const Tensor>> inputs,
+            Rule rule) {
+  Recording recording(op, inputs.size(), std::move(rule));
+  for (const Tensor& input : inputs) recording.input(input);
+  recording.output(output);
+}
+
+}  // namespace sheaf::detail

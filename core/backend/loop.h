@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "sheaf/tensor.h"
+
+namespace sheaf::detail {
+
+/// One operand of a Loop: strided memory or, when `data` is null, an immediate number.
+struct LoopOperand {
+  void* data;
+  DType dtype;
+  /// In elements, never negative; 0 along a broadcast axis and for an immediate.
+  std::int64_t strides[max_rank];
+  /// An immediate, converted both ways so that a kernel picks the one for its compute type.
+  double real;
+  std::int64_t integer;
+};
+
+/// A row-major walk over one shape by several operands. Operand 0 is the one that a map writes.
+///
+/// A back end only sees loops that are simplified and not empty: `rank` is at least 1, axes of size 1 are gone, and
+/// neighbouring axes are merged wherever all operands allow it. So contiguous operands give rank 1 with strides of 1.
+struct Loop {
+  /// Enough for an index op: two tensors, and one tensor of positions per axis.
+  static constexpr int max_operands = 2 + max_rank;
+
+  Loop(Device where, const Shape& sizes);
+
+  /// Adds a tensor whose shape broadcasts to the loop's.
+  void add(const TensorImpl& tensor);
+  void add(Scalar immediate);
+  /// Call once, after the last operand.
+  void simplify();
+
+  Device device;
+  int rank;
+  int count = 0;
+  std::int64_t numel = 1;
+  std::int64_t shape[max_rank];
+  LoopOperand operands[max_operands];
+};
+
+}  // namespace sheaf::detail

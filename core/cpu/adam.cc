@@ -1,0 +1,82 @@
+#include "core/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/cpu/adam.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "core/cpu/simd_math-inl.h"
+// This builds on it.
+#include "core/kernels/adam-inl.h"
+
+namespace sheaf::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The first `count` lanes, converted; the others are 0.
+template <class Stored, class T = ComputeType<Stored>>
+SHEAF_INLINE Pack<T> load_some(const Stored* from, std::int64_t count) {
+  if constexpr (std::same_as<Stored, T>) {
+    if (count == lanes_of<T>) return load(from);
+  }
+  T lanes[lanes_of<T>] = {};
+  for (int i = 0; i < lanes_of<T>; ++i) {
+    if (i < count) lanes[i] = convert<T>(from[i]);
+  }
+  return load(lanes);
+}
+
+template <class Stored, class T>
+SHEAF_INLINE void store_some(Pack<T> value, Stored* to, std::int64_t count) {
+  if constexpr (std::same_as<Stored, T>) {
+    if (count == lanes_of<T>) return value.store(to);
+  }
+  T lanes[lanes_of<T>];
+  value.store(lanes);
+  for (int i = 0; i < lanes_of<T>; ++i) {
+    if (i < count) to[i] = convert<Stored>(lanes[i]);
+  }
+}
+
+template <class Stored, class T = ComputeType<Stored>>
+void update(const Adam& job, const AdamSlot& slot, std::int64_t begin, std::int64_t end) {
+  const AdamFunctor<Pack<T>> adam(*job.lr, job.beta1, job.beta2, job.eps, job.weight_decay, job.decoupled, *slot.steps);
+  auto* parameter = static_cast<Stored*>(slot.parameter);
+  const auto* gradient = static_cast<const Stored*>(slot.grad);
+  T *exp_avg = static_cast<T*>(slot.exp_avg), *exp_avg_sq = static_cast<T*>(slot.exp_avg_sq);
+  for (std::int64_t i = begin; i < end; i += lanes_of<T>) {
+    const std::int64_t count = std::min<std::int64_t>(lanes_of<T>, end - i);
+    Pack<T> p = load_some(parameter + i, count), m = load_some(exp_avg + i, count),
+            v = load_some(exp_avg_sq + i, count);
+    adam.update(p, load_some(gradient + i, count), m, v);
+    store_some(p, parameter + i, count);
+    store_some(m, exp_avg + i, count);
+    store_some(v, exp_avg_sq + i, count);
+  }
+}
+
+}  // namespace
+
+void update_range(const Adam& job, const AdamSlot& slot, std::int64_t begin, std::int64_t end) {
+  with_real_type(job.dtype, []<class Stored>(Stored) { return &update<Stored>; })(job, slot, begin, end);
+}
+
+}  // namespace sheaf::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sheaf::detail::cpu {
+
+HWY_EXPORT(update_range);
+
+void CpuBackend::adam(const Adam& job) {
+  for (const AdamSlot& slot : job.slots) {
+    ++*slot.steps;
+    parallel_for(slot.numel, 1, [&](std::int64_t begin, std::int64_t end) {
+      HWY_DYNAMIC_DISPATCH(update_range)(job, slot, begin, end);
+    });
+  }
+}
+
+}  // namespace sheaf::detail::cpu
+#endif

@@ -1,0 +1,78 @@
+#include <dnnl.h>
+
+#include "core/cpu/cpu_backend.h"
+#include "core/cpu/rectangles.h"
+#include "core/cpu/small_gemm.h"
+#include "core/fail.h"
+#include "core/tensor/host_pool.h"
+
+namespace sheaf::detail::cpu {
+namespace {
+
+Plane plane_of(const void* data, DType dtype, std::int64_t row_stride) {
+  return {static_cast<char*>(const_cast<void*>(data)), dtype, row_stride, 1};
+}
+
+void multiply_with_onednn(const Gemm& job) {
+  if (job.bias != nullptr)
+    copy_plane(plane_of(job.c, job.dtype, job.n), plane_of(job.bias, job.dtype, 0), job.m, job.n);
+  const BudgetForOpenMP budget;
+  const dnnl_status_t status =
+      dnnl_sgemm(job.a.transposed ? 'T' : 'N', job.b.transposed ? 'T' : 'N', job.m, job.n, job.k, 1,
+                 static_cast<const float*>(job.a.data), job.a.ld, static_cast<const float*>(job.b.data), job.b.ld,
+                 job.accumulate || job.bias != nullptr ? 1 : 0, static_cast<float*>(job.c), job.n);
+  if (status != dnnl_success) fail("matmul: oneDNN failed with status {}", static_cast<int>(status));
+}
+
+/// Where bench/matmul.cc shows oneDNN ahead of our kernel.
+bool is_large(const Gemm& job) {
+  return std::min({job.m, job.n, job.k}) > 64 && job.m * job.n * job.k > std::int64_t{1} << 22;
+}
+
+void multiply(const Gemm& job);
+
+/// Half precision computes in f32.
+void multiply_widened(const Gemm& job) {
+  const auto widen = [&](const void* data, std::int64_t rows, std::int64_t columns, std::int64_t ld) {
+    PoolVector<float> wide(static_cast<std::size_t>(rows * columns));
+    if (data != nullptr)
+      copy_plane(plane_of(wide.data(), DType::f32, columns), plane_of(data, job.dtype, ld), rows, columns);
+    return wide;
+  };
+  const std::int64_t a_width = job.a.transposed ? job.m : job.k, b_width = job.b.transposed ? job.k : job.n;
+  const auto a = widen(job.a.data, job.m * job.k / a_width, a_width, job.a.ld);
+  const auto b = widen(job.b.data, job.k * job.n / b_width, b_width, job.b.ld);
+  const auto bias = widen(job.bias, 1, job.n, 0);
+  auto c = widen(job.accumulate ? job.c : nullptr, job.m, job.n, job.n);
+  multiply({job.device,
+            DType::f32,
+            1,
+            job.m,
+            job.n,
+            job.k,
+            {a.data(), job.a.transposed, a_width, 0},
+            {b.data(), job.b.transposed, b_width, 0},
+            c.data(),
+            job.bias != nullptr ? bias.data() : nullptr,
+            job.accumulate});
+  copy_plane(plane_of(job.c, job.dtype, job.n), plane_of(c.data(), DType::f32, job.n), job.m, job.n);
+}
+
+void multiply(const Gemm& job) {
+  if (job.dtype != compute_type(job.dtype)) return multiply_widened(job);
+  job.dtype == DType::f32&& is_large(job) ? multiply_with_onednn(job) : small_gemm(job);
+}
+
+}  // namespace
+
+void CpuBackend::gemm(const Gemm& job) {
+  Gemm one = job;
+  for (std::int64_t i = 0; i < job.batch; ++i) {
+    one.a.data = plane_of(job.a.data, job.dtype, job.a.batch_stride).from(i, 0).data;
+    one.b.data = plane_of(job.b.data, job.dtype, job.b.batch_stride).from(i, 0).data;
+    one.c = plane_of(job.c, job.dtype, job.m * job.n).from(i, 0).data;
+    multiply(one);
+  }
+}
+
+}  // namespace sheaf::detail::cpu

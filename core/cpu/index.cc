@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <numeric>
+
+#include "core/cpu/cpu_backend.h"
+#include "core/cpu/rectangles.h"
+#include "core/kernels/convert.h"
+#include "core/tensor/host_pool.h"
+
+namespace sheaf::detail::cpu {
+namespace {
+
+/// What the tensors of positions add to the indexed tensor's offset, at one element of a rectangle.
+std::int64_t chosen_offset(const Indexed& job, const Plane* planes, std::int64_t row, std::int64_t column) {
+  std::int64_t offset = 0;
+  for (int i = 2; i < job.loop.count; ++i) {
+    const std::int64_t at = row * planes[i].row_stride + column * planes[i].column_stride;
+    const std::int64_t position = planes[i].dtype == DType::i64
+                                      ? reinterpret_cast<const std::int64_t*>(planes[i].data)[at]
+                                      : reinterpret_cast<const std::int32_t*>(planes[i].data)[at];
+    offset += (position < 0 ? position + job.axes[i - 2].size : position) * job.axes[i - 2].stride;
+  }
+  return offset;
+}
+
+template <class T, IndexMode Mode>
+void move_elements(const Indexed& job, const Plane* planes, std::int64_t rows, std::int64_t columns) {
+  const auto move = [](T& dense, T& indexed) {
+    if constexpr (Mode == IndexMode::read) dense = indexed;
+    if constexpr (Mode == IndexMode::write) indexed = dense;
+    if constexpr (Mode == IndexMode::add)
+      indexed = convert<T>(convert<ComputeType<T>>(indexed) + convert<ComputeType<T>>(dense));
+  };
+  const bool takes_whole_rows =
+      std::all_of(planes + 2, planes + job.loop.count, [](const Plane& p) { return p.column_stride == 0; });
+  const std::int64_t dense_step = planes[0].column_stride, indexed_step = planes[1].column_stride;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    T* dense = reinterpret_cast<T*>(planes[0].data) + row * planes[0].row_stride;
+    T* indexed = reinterpret_cast<T*>(planes[1].data) + row * planes[1].row_stride;
+    if (takes_whole_rows) {
+      indexed += chosen_offset(job, planes, row, 0);
+      for (std::int64_t i = 0; i < columns; ++i) move(dense[i * dense_step], indexed[i * indexed_step]);
+    } else {
+      for (std::int64_t i = 0; i < columns; ++i)
+        move(dense[i * dense_step], indexed[i * indexed_step + chosen_offset(job, planes, row, i)]);
+    }
+  }
+}
+
+template <class T>
+void sort_rows(const Sort& job) {
+  struct Entry {
+    T key;
+    std::int64_t position;
+  };
+  const auto is_below = [](T a, T b) { return a < b || (b != b && a == a); };
+  PoolVector<Entry> entries(static_cast<std::size_t>(job.rows * job.length));
+  parallel_for(job.rows, 16 * job.length, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t start = begin * job.length; start < end * job.length; start += job.length) {
+      Entry* row = entries.data() + start;
+      for (std::int64_t i = 0; i < job.length; ++i) row[i] = {static_cast<const T*>(job.keys)[start + i], i};
+      // Breaking ties by position makes the sort stable, with no buffer from outside the pool.
+      std::sort(row, row + job.length, [&](const Entry& a, const Entry& b) {
+        if (is_below(a.key, b.key)) return !job.descending;
+        return is_below(b.key, a.key) ? job.descending : a.position < b.position;
+      });
+      for (std::int64_t i = 0; i < job.length; ++i) job.positions[start + i] = row[i].position;
+    }
+  });
+}
+
+}  // namespace
+
+void CpuBackend::index(const Indexed& job) {
+  const auto kernel = with_type(job.loop.operands[0].dtype, [&]<class T>(T) {
+    if (job.mode == IndexMode::read) return &move_elements<T, IndexMode::read>;
+    return job.mode == IndexMode::write ? &move_elements<T, IndexMode::write> : &move_elements<T, IndexMode::add>;
+  });
+  const auto run = [&](const Region& region) {
+    for_each_rectangle(job.loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
+      kernel(job, planes, rows, columns);
+    });
+  };
+  // Positions may repeat, so writes go in order, on one thread.
+  job.mode == IndexMode::read ? for_each_region(job.loop, run) : run(whole(job.loop));
+}
+
+void CpuBackend::iota(Device /*device*/, std::int64_t* out, std::int64_t numel) {
+  std::iota(out, out + numel, std::int64_t{0});
+}
+
+std::int64_t CpuBackend::nonzero(Device /*device*/, const bool* mask, std::int64_t numel, std::int64_t* positions) {
+  std::int64_t count = 0;
+  for (std::int64_t i = 0; i < numel; ++i) {
+    positions[count] = i;
+    count += mask[i] ? 1 : 0;
+  }
+  return count;
+}
+
+void CpuBackend::sort(const Sort& job) {
+  with_compute_type(job.dtype, [&]<class T>(T) { sort_rows<T>(job); });
+}
+
+}  // namespace sheaf::detail::cpu

@@ -1,0 +1,62 @@
+#include "core/cpu/simd.h"
+#include "core/cpu/tiles.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/cpu/map.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "core/cpu/simd_math-inl.h"
+// These build on it.
+#include "core/cpu/tiles-inl.h"
+#include "core/kernels/elementwise-inl.h"
+
+namespace sheaf::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Functor>
+struct Evaluate {
+  template <class V>
+  SHEAF_INLINE V operator()(const V* in) const {
+    return evaluate<Functor>(in);
+  }
+};
+
+template <class Functor, class T>
+void map_kernel(const KernelArguments& arguments) {
+  if constexpr (std::floating_point<T> || Functor::accepts_integers) {
+    for_each_vector<T, Functor::inputs>(arguments, Evaluate<Functor>());
+  }
+}
+
+template <class T>
+Kernel kernel_for(MapOp op) {
+#define SHEAF_KERNEL(Functor, name) &map_kernel<Functor, T>,
+  static constexpr void (*kernels[])(const KernelArguments&) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
+#undef SHEAF_KERNEL
+  return {kernels[static_cast<int>(op)], dtype_of<T>, lanes_of<T>};
+}
+
+}  // namespace
+
+Kernel find_kernel(MapOp op, DType compute) {
+  return with_compute_type(compute, [&]<class T>(T) { return kernel_for<T>(op); });
+}
+
+}  // namespace sheaf::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sheaf::detail::cpu {
+
+HWY_EXPORT(find_kernel);
+
+void CpuBackend::map(MapOp op, DType compute, const Loop& loop) {
+  if (op == MapOp::copy) return for_each_region(loop, [&](const Region& region) { run_copy(loop, region); });
+  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_kernel)(op, compute);
+  for_each_region(loop, [&](const Region& region) { run_kernel(kernel, loop, region); });
+}
+
+}  // namespace sheaf::detail::cpu
+#endif

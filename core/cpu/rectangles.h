@@ -1,0 +1,85 @@
+#pragma once
+
+// A Loop seen as rows and columns: its last axis is the columns, and all others together number the rows.
+
+#include <algorithm>
+
+#include "core/backend/loop.h"
+#include "core/cpu/threads.h"
+
+namespace sheaf::detail::cpu {
+
+/// Strided memory with two axes.
+struct Plane {
+  char* data;
+  DType dtype;
+  std::int64_t row_stride, column_stride;
+
+  Plane from(std::int64_t row, std::int64_t column) const {
+    const auto size = static_cast<std::int64_t>(element_size(dtype));
+    return {data == nullptr ? data : data + (row * row_stride + column * column_stride) * size, dtype, row_stride,
+            column_stride};
+  }
+};
+
+/// A part of a loop.
+struct Region {
+  std::int64_t first_row, end_row, first_column, end_column;
+};
+
+/// Copies with conversion.
+void copy_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns);
+
+/// Calls `body(planes, rows, columns)` for each rectangle of a region, with one plane per operand.
+template <class Body>
+void for_each_rectangle(const Loop& loop, const Region& region, const Body& body) {
+  const int last = loop.rank - 1;
+  for (std::int64_t row = region.first_row; row < region.end_row;) {
+    Plane planes[Loop::max_operands];
+    std::int64_t position[max_rank];
+    std::int64_t rest = row;
+    for (int axis = last - 1; axis > 0; --axis) {
+      position[axis] = rest % loop.shape[axis];
+      rest /= loop.shape[axis];
+    }
+    position[0] = rest;
+    position[last] = region.first_column;
+    for (int i = 0; i < loop.count; ++i) {
+      const LoopOperand& operand = loop.operands[i];
+      std::int64_t offset = 0;
+      for (int axis = 0; axis <= last; ++axis) offset += position[axis] * operand.strides[axis];
+      planes[i] = {static_cast<char*>(operand.data) + offset * static_cast<std::int64_t>(element_size(operand.dtype)),
+                   operand.dtype, last > 0 ? operand.strides[last - 1] : 0, operand.strides[last]};
+    }
+    const std::int64_t rows = last > 0 ? std::min(loop.shape[last - 1] - position[last - 1], region.end_row - row) : 1;
+    body(planes, rows, region.end_column - region.first_column);
+    row += rows;
+  }
+}
+
+inline std::int64_t columns_of(const Loop& loop) { return loop.shape[loop.rank - 1]; }
+
+inline std::int64_t rows_of(const Loop& loop) {
+  std::int64_t rows = 1;
+  for (int axis = 0; axis < loop.rank - 1; ++axis) rows *= loop.shape[axis];
+  return rows;
+}
+
+inline Region whole(const Loop& loop) { return {0, rows_of(loop), 0, columns_of(loop)}; }
+
+/// Calls `body(region)` on parts that cover the loop, on several threads if it is large.
+template <class Body>
+void for_each_region(const Loop& loop, const Body& body) {
+  const std::int64_t rows = rows_of(loop), columns = columns_of(loop);
+  if (rows >= 16 || columns < parallel_grain) {
+    return parallel_for(rows, columns, [&](std::int64_t begin, std::int64_t end) {
+      body(Region{begin, end, 0, columns});
+    });
+  }
+  constexpr std::int64_t run = 256;  // Whole vectors and cache lines.
+  parallel_for((columns + run - 1) / run, rows * run, [&](std::int64_t begin, std::int64_t end) {
+    body(Region{0, rows, begin * run, std::min(end * run, columns)});
+  });
+}
+
+}  // namespace sheaf::detail::cpu

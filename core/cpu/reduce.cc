@@ -1,0 +1,218 @@
+// Long folds go by halves, which keeps rounding errors logarithmic. The grouping depends on the shape alone, so the
+// result does not depend on the number of threads.
+
+#include "core/cpu/rectangles.h"
+#include "core/cpu/simd.h"
+#include "core/tensor/host_pool.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/cpu/reduce.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "core/cpu/simd_math-inl.h"
+// These build on it.
+#include "core/kernels/elementwise-inl.h"
+#include "core/kernels/reductions-inl.h"
+
+namespace sheaf::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Elements that are converted, and folded, at a time.
+constexpr std::int64_t block = 1024;
+/// Results that are worked on at a time.
+constexpr std::int64_t batch = 256;
+
+/// The input and the output of a job, in its compute type.
+template <class T>
+class Ends {
+ public:
+  explicit Ends(const Reduce& given) : job(given) {}
+
+  /// At most `block` elements, valid until the next call.
+  const T* read(std::int64_t start, std::int64_t count) {
+    if (job.in_dtype == dtype_of<T>) return static_cast<const T*>(job.in) + start;
+    const Plane in = {static_cast<char*>(const_cast<void*>(job.in)), job.in_dtype, 0, 1};
+    cpu::copy_plane({reinterpret_cast<char*>(converted_), dtype_of<T>, 0, 1}, in.from(0, start), 1, count);
+    return converted_;
+  }
+
+  void write(std::int64_t start, T* results, std::int64_t count) const {
+    if constexpr (std::floating_point<T>) {
+      for (std::int64_t i = 0; job.divisor != 1 && i < count; ++i) results[i] /= static_cast<T>(job.divisor);
+    }
+    const Plane out = {static_cast<char*>(job.out), job.out_dtype, 0, 1};
+    cpu::copy_plane(out.from(0, start), {reinterpret_cast<char*>(results), dtype_of<T>, 0, 1}, 1, count);
+  }
+
+  const Reduce& job;
+
+ private:
+  T converted_[block];
+};
+
+template <class Fold, class T>
+struct Folder : Ends<T> {
+  using Ends<T>::Ends, Ends<T>::job;
+  using V = Vector<T>;
+  static constexpr int lanes = lanes_of<T>;
+
+  static SHEAF_INLINE T fold_block(const T* in, std::int64_t count) {
+    T total = Fold::template identity<T>();
+    std::int64_t i = 0;
+    if (count >= 2 * lanes) {
+      V a(total), b(total);
+      for (; i + 2 * lanes <= count; i += 2 * lanes) {
+        a = Fold::combine(a, Fold::prepare(load(in + i)));
+        b = Fold::combine(b, Fold::prepare(load(in + i + lanes)));
+      }
+      T parts[lanes];
+      store<T>(Fold::combine(a, b), parts);
+      for (const T part : parts) total = Fold::combine(total, part);
+    }
+    for (const T* rest = in + i; rest < in + count; ++rest) total = Fold::combine(total, Fold::prepare(*rest));
+    return total;
+  }
+
+  T fold_run(std::int64_t start, std::int64_t count) {
+    if (count <= block) return fold_block(this->read(start, count), count);
+    const std::int64_t half = (count / 2 + block - 1) / block * block;
+    const T front = fold_run(start, half);
+    return Fold::combine(front, fold_run(start + half, count - half));
+  }
+
+  void fold_rows(std::int64_t begin, std::int64_t end) {
+    for (std::int64_t first = begin; first < end; first += batch) {
+      const std::int64_t count = std::min(batch, end - first);
+      T results[batch];
+      for (std::int64_t i = 0; i < count; ++i) results[i] = fold_run((first + i) * job.length, job.length);
+      this->write(first, results, count);
+    }
+  }
+
+  /// Folds `rows` rows of `width` columns into `totals`.
+  void fold_columns(std::int64_t start, std::int64_t rows, std::int64_t width, T* totals) {
+    if (rows > 128) {
+      T rest[batch];
+      fold_columns(start, rows / 2, width, totals);
+      fold_columns(start + rows / 2 * job.inner, rows - rows / 2, width, rest);
+      for (std::int64_t i = 0; i < width; ++i) totals[i] = Fold::combine(totals[i], rest[i]);
+      return;
+    }
+    if (job.in_dtype == dtype_of<T>) return fold_band(this->read(start, width), rows, job.inner, width, totals, true);
+    for (std::int64_t row = 0; row < rows; ++row)
+      fold_band(this->read(start + row * job.inner, width), 1, 0, width, totals, row == 0);
+  }
+
+  /// Each group of columns stays in registers on its way down the rows.
+  static void fold_band(const T* in, std::int64_t rows, std::int64_t stride, std::int64_t width, T* totals,
+                        bool is_first) {
+    if (is_first) std::fill_n(totals, width, Fold::template identity<T>());
+    std::int64_t i = 0;
+    for (; i + 4 * lanes <= width; i += 4 * lanes) fold_group<4>(in + i, rows, stride, totals + i);
+    for (; i + lanes <= width; i += lanes) fold_group<1>(in + i, rows, stride, totals + i);
+    for (; i < width; ++i) {
+      T total = totals[i];
+      for (std::int64_t row = 0; row < rows; ++row) total = Fold::combine(total, Fold::prepare(in[row * stride + i]));
+      totals[i] = total;
+    }
+  }
+
+  template <int Vectors>
+  static SHEAF_INLINE void fold_group(const T* in, std::int64_t rows, std::int64_t stride, T* totals) {
+    V sums[Vectors];
+    for (int v = 0; v < Vectors; ++v) sums[v] = load(totals + v * lanes);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (int v = 0; v < Vectors; ++v)
+        sums[v] = Fold::combine(sums[v], Fold::prepare(load(in + row * stride + v * lanes)));
+    }
+    for (int v = 0; v < Vectors; ++v) store<T>(sums[v], totals + v * lanes);
+  }
+};
+
+/// One long row is cut into fixed pieces, which threads can share.
+template <class Fold, class T>
+void fold_all(const Reduce& job) {
+  const std::int64_t pieces = (job.length + parallel_grain - 1) / parallel_grain;
+  PoolVector<T> parts(static_cast<std::size_t>(pieces));
+  parallel_for(pieces, parallel_grain, [&](std::int64_t begin, std::int64_t end) {
+    Folder<Fold, T> folder(job);
+    for (std::int64_t i = begin; i < end; ++i) {
+      parts.data()[i] = folder.fold_run(i * parallel_grain, std::min(parallel_grain, job.length - i * parallel_grain));
+    }
+  });
+  for (std::int64_t step = 1; step < pieces; step *= 2) {
+    for (std::int64_t i = 0; i + step < pieces; i += 2 * step)
+      parts.data()[i] = Fold::combine(parts.data()[i], parts.data()[i + step]);
+  }
+  Ends<T>(job).write(0, parts.data(), 1);
+}
+
+template <class Fold, class T>
+void fold(const Reduce& job) {
+  if (job.inner == 1 && job.outer == 1 && job.length > parallel_grain) return fold_all<Fold, T>(job);
+  if (job.inner == 1) {
+    return parallel_for(job.outer, job.length,
+                        [&](std::int64_t begin, std::int64_t end) { Folder<Fold, T>(job).fold_rows(begin, end); });
+  }
+  const std::int64_t strips = (job.inner + batch - 1) / batch;
+  parallel_for(job.outer * strips, job.length * std::min(batch, job.inner), [&](std::int64_t begin, std::int64_t end) {
+    Folder<Fold, T> folder(job);
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t outer = task / strips, column = task % strips * batch,
+                         width = std::min(batch, job.inner - column);
+      T totals[batch];
+      folder.fold_columns(outer * job.length * job.inner + column, job.length, width, totals);
+      folder.write(outer * job.inner + column, totals, width);
+    }
+  });
+}
+
+template <class Fold, class Stored>
+void find_extremes(const Reduce& job) {
+  parallel_for(job.outer * job.inner, job.length, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t result = begin; result < end; ++result) {
+      const Stored* in =
+          static_cast<const Stored*>(job.in) + result / job.inner * job.length * job.inner + result % job.inner;
+      auto best = convert<ComputeType<Stored>>(*in);
+      std::int64_t position = 0;
+      for (std::int64_t i = 1; i < job.length; ++i) {
+        const auto value = convert<ComputeType<Stored>>(in[i * job.inner]);
+        if (!Fold::beats(value, best)) continue;
+        best = value;
+        position = i;
+      }
+      static_cast<std::int64_t*>(job.out)[result] = position;
+    }
+  });
+}
+
+}  // namespace
+
+void run_reduce(const Reduce& job) {
+  with_type(job.in_dtype, [&]<class Stored>(Stored) {
+    using T = ComputeType<Stored>;
+    switch (job.op) {
+      case ReduceOp::sum: return &fold<SumFold, T>;
+      case ReduceOp::sum_squares: return &fold<SumSquaresFold, T>;
+      case ReduceOp::max: return &fold<MaxFold, T>;
+      case ReduceOp::min: return &fold<MinFold, T>;
+      case ReduceOp::argmax: return &find_extremes<MaxFold, Stored>;
+      default: return &find_extremes<MinFold, Stored>;
+    }
+  })(job);
+}
+
+}  // namespace sheaf::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sheaf::detail::cpu {
+
+HWY_EXPORT(run_reduce);
+
+void CpuBackend::reduce(const Reduce& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
+
+}  // namespace sheaf::detail::cpu
+#endif

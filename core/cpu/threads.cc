@@ -1,0 +1,47 @@
+#include "core/cpu/threads.h"
+
+#include <omp.h>
+
+#include <atomic>
+
+#include "core/fail.h"
+#include "core/tensor/replica.h"
+#include "sheaf/runtime.h"
+
+namespace sheaf {
+namespace {
+
+constexpr int most_threads = 1024;
+
+std::atomic<int>& budget() {
+  static std::atomic<int> threads = omp_get_max_threads();
+  return threads;
+}
+
+}  // namespace
+
+void set_num_threads(int threads) {
+  if (threads < 1 || threads > most_threads) {
+    detail::fail("set_num_threads: needs from 1 to {} threads, got {}", most_threads, threads);
+  }
+  budget() = threads;
+}
+
+int get_num_threads() { return detail::cpu::thread_budget(); }
+
+namespace detail::cpu {
+
+int thread_budget() { return current_replica != nullptr ? current_replica->threads : budget().load(); }
+
+void run_on_threads(int threads, std::int64_t count, void (*body)(const void*, std::int64_t, std::int64_t),
+                    const void* context) {
+#pragma omp parallel for num_threads(threads) schedule(static)
+  for (int part = 0; part < threads; ++part) body(context, count * part / threads, count * (part + 1) / threads);
+}
+
+BudgetForOpenMP::BudgetForOpenMP() : previous_(omp_get_max_threads()) { omp_set_num_threads(thread_budget()); }
+
+BudgetForOpenMP::~BudgetForOpenMP() { omp_set_num_threads(previous_); }
+
+}  // namespace detail::cpu
+}  // namespace sheaf

@@ -1,0 +1,120 @@
+#include "core/cpu/tiles.h"
+
+#include <cstring>
+
+#include "core/kernels/convert.h"
+
+namespace sheaf::detail::cpu {
+namespace {
+
+constexpr std::int64_t tile_bytes = 4096;
+constexpr std::int64_t widest_vector = 64;
+
+class Tiler {
+ public:
+  Tiler(const Kernel& kernel, const Loop& loop)
+      : kernel_(kernel), loop_(loop), size_(static_cast<std::int64_t>(element_size(kernel.compute))) {
+    arguments_.context = kernel.context;
+  }
+
+  void run(const Plane* planes, std::int64_t rows, std::int64_t columns) {
+    for (int i = 1; i < loop_.count; ++i) {
+      if (is_constant(planes[i])) repeat(i, planes[i]);
+    }
+    // Wide rows are worth cutting into whole vectors and a tail. Narrow ones are packed end to end.
+    const bool is_wide = rows == 1 || columns >= 8 * kernel_.lanes;
+    const std::int64_t body = is_wide ? whole_vectors(columns) : columns;
+    if (body > 0) run_columns(planes, rows, 0, body);
+    if (body < columns) run_columns(planes, rows, body, columns);
+  }
+
+ private:
+  static bool is_constant(const Plane& plane) { return plane.row_stride == 0 && plane.column_stride == 0; }
+  bool has_native_rows(const Plane& plane) const { return plane.dtype == kernel_.compute && plane.column_stride == 1; }
+  std::int64_t whole_vectors(std::int64_t count) const { return count & -std::int64_t{kernel_.lanes}; }
+
+  void repeat(int i, const Plane& plane) {
+    with_compute_type(kernel_.compute, [&]<class T>(T value) {
+      if (plane.data != nullptr) {
+        value = with_type(plane.dtype, [&]<class Stored>(Stored) {
+          return convert<T>(*reinterpret_cast<const Stored*>(plane.data));
+        });
+      } else if constexpr (std::integral<T>) {
+        value = loop_.operands[i].integer;
+      } else {
+        value = static_cast<T>(loop_.operands[i].real);
+      }
+      std::fill_n(reinterpret_cast<T*>(tiles_[i]), widest_vector / sizeof(T), value);
+    });
+    arguments_.operands[i] = {tiles_[i], 0, 0};
+  }
+
+  void run_columns(const Plane* planes, std::int64_t rows, std::int64_t first, std::int64_t end) {
+    bool needs_tiles = whole_vectors(end - first) != end - first;
+    for (int i = 0; i < loop_.count; ++i)
+      needs_tiles |= !has_native_rows(planes[i]) && (i == 0 || !is_constant(planes[i]));
+    if (!needs_tiles || rows * (end - first) * size_ <= tile_bytes)
+      return run_tile(planes, 0, rows, first, end - first);
+
+    const std::int64_t capacity = tile_bytes / size_, width = std::min(end - first, capacity);
+    // A height of whole vectors lets contiguous operands skip the packing.
+    const std::int64_t fitting = capacity / width, height = fitting >= kernel_.lanes ? whole_vectors(fitting) : fitting;
+    for (std::int64_t row = 0; row < rows; row += height) {
+      for (std::int64_t column = first; column < end; column += width) {
+        run_tile(planes, row, std::min(height, rows - row), column, std::min(width, end - column));
+      }
+    }
+  }
+
+  void run_tile(const Plane* planes, std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns) {
+    const std::int64_t count = rows * columns, full = whole_vectors(count);
+    const bool keeps_rows = whole_vectors(columns) == columns;
+    const auto tile = [&](int i) { return Plane{tiles_[i], kernel_.compute, columns, 1}; };
+    for (int i = 0; i < loop_.count; ++i) {
+      if (i > 0 && is_constant(planes[i])) continue;
+      const Plane plane = planes[i].from(row, column);
+      if (has_native_rows(plane) && (keeps_rows || (full == count && plane.row_stride == columns))) {
+        arguments_.operands[i] = {plane.data, plane.row_stride * size_, -1};
+        continue;
+      }
+      arguments_.operands[i] = {tiles_[i], columns * size_, -1};
+      if (i == 0) continue;
+      // Stale bytes in the spare lanes could be subnormal, and slow.
+      if (full < count) std::memset(tiles_[i] + full * size_, 0, widest_vector);
+      copy_plane(tile(i), plane, rows, columns);
+    }
+    arguments_.rows = keeps_rows ? rows : 1;
+    arguments_.columns = keeps_rows ? columns : whole_vectors(count + kernel_.lanes - 1);
+    kernel_.run(arguments_);
+    if (arguments_.operands[0].data == tiles_[0]) copy_plane(planes[0].from(row, column), tile(0), rows, columns);
+  }
+
+  alignas(widest_vector) char tiles_[1 + max_map_inputs][tile_bytes + widest_vector];
+  KernelArguments arguments_;
+  const Kernel& kernel_;
+  const Loop& loop_;
+  std::int64_t size_;
+};
+
+}  // namespace
+
+void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region) {
+  Tiler tiler(kernel, loop);
+  for_each_rectangle(loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
+    tiler.run(planes, rows, columns);
+  });
+}
+
+void run_copy(const Loop& loop, const Region& region) {
+  for_each_rectangle(loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
+    if (planes[1].data != nullptr) return copy_plane(planes[0], planes[1], rows, columns);
+    double real = loop.operands[1].real;
+    std::int64_t integer = loop.operands[1].integer;
+    const Plane number = is_floating_point(planes[0].dtype)
+                             ? Plane{reinterpret_cast<char*>(&real), DType::f64, 0, 0}
+                             : Plane{reinterpret_cast<char*>(&integer), DType::i64, 0, 0};
+    copy_plane(planes[0], number, rows, columns);
+  });
+}
+
+}  // namespace sheaf::detail::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+// Runs an element-wise kernel over a Loop.
+//
+// A kernel only knows rows of whole vectors in its compute type. An operand that is already like that is passed as it
+// is. Any other is packed into a tile that stays in the L1 cache, which takes care of conversions, strides, tails and
+// rows narrower than a vector, once for all ops.
+
+#include "core/cpu/rectangles.h"
+#include "core/kernels/map_op.h"
+
+namespace sheaf::detail::cpu {
+
+struct KernelArguments {
+  /// The output, then the inputs.
+  struct Operand {
+    char* data;
+    /// In bytes.
+    std::int64_t row_step;
+    /// ANDed with the column: all ones, or 0 for an input that is one repeated vector.
+    std::int64_t column_mask;
+  } operands[1 + max_map_inputs];
+  std::int64_t rows, columns;
+  const void* context;
+};
+
+struct Kernel {
+  void (*run)(const KernelArguments&);
+  DType compute;
+  int lanes;
+  /// Passed on to `run`.
+  const void* context = nullptr;
+};
+
+void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region);
+
+/// MapOp::copy, which needs no tiles.
+void run_copy(const Loop& loop, const Region& region);
+
+}  // namespace sheaf::detail::cpu

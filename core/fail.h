@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <concepts>
+#include <utility>
+
+#include "sheaf/device.h"
+#include "sheaf/dtype.h"
+#include "sheaf/error.h"
+#include "sheaf/shape.h"
+
+namespace sheaf::detail {
+
+[[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args arguments);
+
+/// Throws an Error. A message reads "op: the rule, the actual values; the remedy".
+template <class... Args>
+[[noreturn, gnu::cold]] void fail(fmt::format_string<const Args&...> format, const Args&... arguments) {
+  throw_formatted(format, fmt::make_format_args(arguments...));
+}
+
+/// Lets fmt print a type through its `to_string`.
+struct ToStringFormatter {
+  static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  static auto format(const auto& value, fmt::format_context& context) {
+    return fmt::format_to(context.out(), "{}", to_string(value));
+  }
+};
+
+}  // namespace sheaf::detail
+
+template <>
+struct fmt::formatter<sheaf::Shape> : sheaf::detail::ToStringFormatter {};
+template <>
+struct fmt::formatter<sheaf::DType> : sheaf::detail::ToStringFormatter {};
+template <>
+struct fmt::formatter<sheaf::Device> : sheaf::detail::ToStringFormatter {};

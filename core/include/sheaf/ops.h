@@ -1,0 +1,12 @@
+#pragma once
+
+// Every op on tensors. Names, argument order, broadcasting and type promotion are PyTorch's.
+
+#include "sheaf/ops/copy.h"
+#include "sheaf/ops/creation.h"
+#include "sheaf/ops/elementwise.h"
+#include "sheaf/ops/indexing.h"
+#include "sheaf/ops/join.h"
+#include "sheaf/ops/linalg.h"
+#include "sheaf/ops/reductions.h"
+#include "sheaf/ops/views.h"

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "sheaf/tensor.h"
+
+// Positions are i32 or i64, on the tensor's device or on the CPU; negative ones count from the end. One that is out of
+// range throws at once if it is on the CPU, and at the next synchronisation if it is on a GPU.
+
+namespace sheaf {
+
+/// Python's `x[indices]`. Gives a view unless an index is a tensor. A bool tensor waits for the device.
+Tensor index(const Tensor& x, std::span<const Index> indices);
+
+/// The slices of `x` along `dim` at the positions in the vector `index`.
+Tensor index_select(const Tensor& x, int dim, const Tensor& index);
+
+/// `result[i][j] = x[index[i][j]][j]` for `dim` 0, and likewise for other axes.
+Tensor gather(const Tensor& x, int dim, const Tensor& index);
+
+/// The coordinates of the non-zero elements, as [count, x.dim()]. Waits for the device.
+Tensor nonzero(const Tensor& x);
+
+struct SortOptions {
+  bool descending = false;
+};
+
+/// The positions that sort `x` along `dim`. Equal elements keep their order, and NaN counts as the largest.
+Tensor argsort(const Tensor& x, int dim = -1, SortOptions options = {});
+
+}  // namespace sheaf

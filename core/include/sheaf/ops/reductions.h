@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "sheaf/tensor.h"
+
+namespace sheaf {
+
+/// Integers and bools give i64.
+Tensor sum(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+Tensor mean(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+Tensor var(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
+/// PyTorch's `std`. Where it is 0, so is its gradient.
+Tensor stddev(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
+/// The Euclidean norm of all elements. Where it is 0, so is its gradient.
+Tensor norm(const Tensor& x);
+
+/// NaN wins. Ties share the gradient evenly.
+Tensor amax(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+Tensor amin(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+/// Over all elements.
+Tensor max(const Tensor& x);
+Tensor min(const Tensor& x);
+/// The first position of the extreme, or of NaN. Without `dim`, in the flattened tensor.
+Tensor argmax(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
+Tensor argmin(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
+
+/// Whether all, or any, elements are non-zero.
+Tensor all(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+Tensor any(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+
+/// True for the same shape and the same values. Waits for the device.
+bool equal(const Tensor& a, const Tensor& b);
+
+struct ToleranceOptions {
+  double rtol = 1e-5;
+  double atol = 1e-8;
+  bool equal_nan = false;
+};
+
+/// True when `|a - b| <= atol + rtol * |b|` everywhere. Waits for the device.
+bool allclose(const Tensor& a, const Tensor& b, ToleranceOptions options = {});
+
+}  // namespace sheaf

@@ -1,0 +1,40 @@
+// Adam's arithmetic, as PyTorch defines it. Include once per target.
+
+namespace sheaf::detail::SHEAF_TARGET {
+
+template <class V>
+class AdamFunctor {
+ public:
+  /// `step` counts from 1. The constants are worked out in double: 1 - 0.999f is wrong in its fifth digit.
+  SHEAF_INLINE AdamFunctor(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
+                           std::int64_t step)
+      : shrink_(decoupled ? 1 - lr * weight_decay : 1.0),
+        decay_(decoupled ? 0.0 : weight_decay),
+        mix1_(1 - beta1),
+        beta2_(beta2),
+        mix2_(1 - beta2),
+        step_size_(lr / (1 - power(beta1, step))),
+        correction2_(1 / std::sqrt(1 - power(beta2, step))),
+        eps_(eps) {}
+
+  SHEAF_INLINE void update(V& parameter, V gradient, V& exp_avg, V& exp_avg_sq) const {
+    const V g = gradient + decay_ * parameter;
+    exp_avg = exp_avg + mix1_ * (g - exp_avg);
+    exp_avg_sq = beta2_ * exp_avg_sq + mix2_ * g * g;
+    parameter = shrink_ * parameter - step_size_ * exp_avg / (sqrt(exp_avg_sq) * correction2_ + eps_);
+  }
+
+ private:
+  // By squaring: a few multiplications, where `pow` in double is slow on most GPUs.
+  static SHEAF_INLINE double power(double base, std::int64_t exponent) {
+    double product = 1;
+    for (; exponent != 0; exponent /= 2, base *= base) {
+      if (exponent % 2 != 0) product *= base;
+    }
+    return product;
+  }
+
+  V shrink_, decay_, mix1_, beta2_, mix2_, step_size_, correction2_, eps_;
+};
+
+}  // namespace sheaf::detail::SHEAF_TARGET

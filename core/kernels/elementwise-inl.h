@@ -1,0 +1,512 @@
+// Every element-wise op: its arithmetic and its gradient rules. See portable.h for what a functor may use.
+//
+// To add one, write its functor and list it here, declare it in <sheaf/ops/elementwise.h>, and give it a row in
+// tests/ops/cases.cc.
+
+#ifndef SHEAF_MAP_OPS
+
+#include "core/kernels/map_op.h"
+
+// clang-format off
+// Each of these becomes the public `Tensor name(const Tensor&)`.
+#define SHEAF_UNARY_OPS(X)                                                                                          \
+  X(Neg, neg) X(Abs, abs) X(Sign, sign) X(Square, square) X(Floor, floor) X(Ceil, ceil) X(Round, round)             \
+  X(Reciprocal, reciprocal) X(Sqrt, sqrt) X(Rsqrt, rsqrt) X(Exp, exp) X(Expm1, expm1) X(Log, log) X(Log1p, log1p)   \
+  X(Sin, sin) X(Cos, cos) X(Tanh, tanh) X(Sigmoid, sigmoid) X(Relu, relu) X(Silu, silu) X(Softplus, softplus)       \
+  X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)
+
+// Each of these becomes the public `Tensor name(const Operand&, const Operand&)`.
+#define SHEAF_BINARY_OPS(X)                                                                                         \
+  X(Add, add) X(Sub, sub) X(Mul, mul) X(Div, div) X(FloorDivide, floor_divide) X(Remainder, remainder)              \
+  X(Atan2, atan2) X(Maximum, maximum) X(Minimum, minimum) X(ClampMin, clamp_min) X(ClampMax, clamp_max)             \
+  X(Eq, eq) X(Ne, ne) X(Lt, lt) X(Le, le) X(Gt, gt) X(Ge, ge) X(LogicalAnd, logical_and) X(LogicalOr, logical_or)
+
+// These have a front end of their own.
+#define SHEAF_OTHER_OPS(X)                                                                                          \
+  X(Copy, copy) X(Pow, pow) X(Lerp, lerp) X(Clamp, clamp) X(Where, where) X(LeakyRelu, leaky_relu) X(Elu, elu)      \
+  X(MulAdd, mul_add) X(NormalLogProb, normal_log_prob)
+
+// These serve gradient rules.
+#define SHEAF_GRADIENT_OPS(X)                                                                                       \
+  X(DivGrad, div_grad) X(RemainderGrad, remainder_grad) X(PowBaseGrad, pow_base_grad)                               \
+  X(PowExponentGrad, pow_exponent_grad) X(AbsGrad, abs_grad) X(SquareGrad, square_grad)                             \
+  X(LerpWeightGrad, lerp_weight_grad) X(ReciprocalGrad, reciprocal_grad) X(SqrtGrad, sqrt_grad)                     \
+  X(RsqrtGrad, rsqrt_grad) X(Expm1Grad, expm1_grad) X(Log1pGrad, log1p_grad) X(SinGrad, sin_grad)                   \
+  X(CosGrad, cos_grad) X(Atan2YGrad, atan2_y_grad) X(Atan2XGrad, atan2_x_grad) X(TanhGrad, tanh_grad)               \
+  X(SigmoidGrad, sigmoid_grad) X(ReluGrad, relu_grad) X(LeakyReluGrad, leaky_relu_grad) X(EluGrad, elu_grad)        \
+  X(SiluGrad, silu_grad) X(SoftplusGrad, softplus_grad) X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le)          \
+  X(KeepIfLt, keep_if_lt) X(ClampGrad, clamp_grad) X(ClampLowGrad, clamp_low_grad)                                  \
+  X(ClampHighGrad, clamp_high_grad) X(LerpStartGrad, lerp_start_grad) X(NormalLocGrad, normal_loc_grad)             \
+  X(NormalScaleGrad, normal_scale_grad)
+
+#define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
+// clang-format on
+
+#define SHEAF_ENUMERATOR(Functor, name) name,
+enum class sheaf::detail::MapOp : std::uint8_t { SHEAF_MAP_OPS(SHEAF_ENUMERATOR) };
+#undef SHEAF_ENUMERATOR
+
+#endif  // SHEAF_MAP_OPS
+
+#ifdef SHEAF_TARGET
+
+#define SHEAF_VALUE  \
+  template <class V> \
+  static SHEAF_INLINE V value
+
+namespace sheaf::detail::SHEAF_TARGET {
+
+using enum Source;
+
+/// The result's gradient, unchanged.
+inline constexpr GradientRule pass = {MapOp::copy, {grad}};
+
+template <class V, class Condition>
+SHEAF_INLINE V indicator(Condition condition) {
+  return select(condition, V(1), V(0));
+}
+
+/// These two give NaN if either argument is NaN.
+template <class V>
+SHEAF_INLINE V larger(V x, V y) {
+  return select(x > y || x != x, x, y);
+}
+
+template <class V>
+SHEAF_INLINE V smaller(V x, V y) {
+  return select(x < y || x != x, x, y);
+}
+
+/// The exponent is never positive, so the tiny results of very negative inputs are not lost to overflow.
+template <class V>
+SHEAF_INLINE V logistic(V x) {
+  const V e = exp(-abs(x));
+  return select(x < V(0), e, V(1)) / (V(1) + e);
+}
+
+// Arithmetic
+
+struct Copy : MapFunctor<1, Domain::any> {
+  SHEAF_VALUE(V x) { return x; }
+  static constexpr GradientRules gradients = {pass};
+};
+
+struct Add : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V a, V b) { return a + b; }
+  static constexpr GradientRules gradients = {pass, pass};
+};
+
+struct Sub : MapFunctor<2, Domain::numeric> {
+  SHEAF_VALUE(V a, V b) { return a - b; }
+  static constexpr GradientRules gradients = {pass, {MapOp::neg, {grad}}};
+};
+
+struct Mul : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V a, V b) { return a * b; }
+  static constexpr GradientRules gradients = {{MapOp::mul, {grad, second}}, {MapOp::mul, {grad, first}}};
+};
+
+struct MulAdd : MapFunctor<3, Domain::numeric> {
+  SHEAF_VALUE(V a, V b, V c) { return a * b + c; }
+  static constexpr GradientRules gradients = {{MapOp::mul, {grad, second}}, {MapOp::mul, {grad, first}}, pass};
+};
+
+struct Div : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V a, V b) { return a / b; }
+  static constexpr GradientRules gradients = {{MapOp::div, {grad, second}}, {MapOp::div_grad, {grad, first, second}}};
+};
+
+struct DivGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return -g * (a / b / b); }
+};
+
+struct FloorDivide : MapFunctor<2, Domain::numeric> {
+  SHEAF_VALUE(V a, V b) { return floor_divide(a, b); }
+};
+
+struct Remainder : MapFunctor<2, Domain::numeric> {
+  SHEAF_VALUE(V a, V b) { return remainder(a, b); }
+  static constexpr GradientRules gradients = {pass, {MapOp::remainder_grad, {grad, first, second}}};
+};
+
+struct RemainderGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return -g * floor_divide(a, b); }
+};
+
+struct Pow : MapFunctor<2, Domain::numeric> {
+  SHEAF_VALUE(V a, V b) { return pow(a, b); }
+  static constexpr GradientRules gradients = {{MapOp::pow_base_grad, {grad, first, second}},
+                                              {MapOp::pow_exponent_grad, {grad, first, second}}};
+};
+
+struct PowBaseGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return select(b == V(0), V(0), g * b * pow(a, b - V(1))); }
+};
+
+struct PowExponentGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * pow(a, b) * log(a)); }
+};
+
+struct Neg : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return -x; }
+  static constexpr GradientRules gradients = {{MapOp::neg, {grad}}};
+};
+
+struct Sign : MapFunctor<1, Domain::any> {
+  SHEAF_VALUE(V x) { return indicator<V>(x > V(0)) - indicator<V>(x < V(0)); }
+};
+
+struct Abs : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return abs(x); }
+  static constexpr GradientRules gradients = {{MapOp::abs_grad, {grad, first}}};
+};
+
+struct AbsGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * Sign::value(x); }
+};
+
+struct Square : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return x * x; }
+  static constexpr GradientRules gradients = {{MapOp::square_grad, {grad, first}}};
+};
+
+struct SquareGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * (x + x); }
+};
+
+struct Floor : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return floor(x); }
+};
+
+struct Ceil : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return ceil(x); }
+};
+
+struct Round : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return round(x); }
+};
+
+struct Lerp : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V a, V b, V w) { return select(abs(w) < V(0.5), a + w * (b - a), b - (b - a) * (V(1) - w)); }
+  static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
+                                              {MapOp::mul, {grad, third}},
+                                              {MapOp::lerp_weight_grad, {grad, first, second}}};
+};
+
+struct LerpStartGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V w) { return g * (V(1) - w); }
+};
+
+struct LerpWeightGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return g * (b - a); }
+};
+
+// Real functions
+
+struct Reciprocal : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return V(1) / x; }
+  static constexpr GradientRules gradients = {{MapOp::reciprocal_grad, {grad, result}}};
+};
+
+struct ReciprocalGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return -g * y * y; }
+};
+
+struct Sqrt : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return sqrt(x); }
+  static constexpr GradientRules gradients = {{MapOp::sqrt_grad, {grad, result}}};
+};
+
+struct SqrtGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return g / (y + y); }
+};
+
+struct Rsqrt : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return V(1) / sqrt(x); }
+  static constexpr GradientRules gradients = {{MapOp::rsqrt_grad, {grad, result}}};
+};
+
+struct RsqrtGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return V(-0.5) * g * y * y * y; }
+};
+
+struct Exp : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return exp(x); }
+  static constexpr GradientRules gradients = {{MapOp::mul, {grad, result}}};
+};
+
+struct Expm1 : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return expm1(x); }
+  static constexpr GradientRules gradients = {{MapOp::expm1_grad, {grad, result}}};
+};
+
+struct Expm1Grad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return g * (y + V(1)); }
+};
+
+struct Log : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return log(x); }
+  static constexpr GradientRules gradients = {{MapOp::div, {grad, first}}};
+};
+
+struct Log1p : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return log1p(x); }
+  static constexpr GradientRules gradients = {{MapOp::log1p_grad, {grad, first}}};
+};
+
+struct Log1pGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g / (x + V(1)); }
+};
+
+struct Sin : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return sin(x); }
+  static constexpr GradientRules gradients = {{MapOp::sin_grad, {grad, first}}};
+};
+
+struct SinGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * cos(x); }
+};
+
+struct Cos : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return cos(x); }
+  static constexpr GradientRules gradients = {{MapOp::cos_grad, {grad, first}}};
+};
+
+struct CosGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return -g * sin(x); }
+};
+
+struct Atan2 : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V y, V x) { return atan2(y, x); }
+  static constexpr GradientRules gradients = {{MapOp::atan2_y_grad, {grad, first, second}},
+                                              {MapOp::atan2_x_grad, {grad, first, second}}};
+};
+
+struct Atan2YGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V y, V x) { return g * x / (x * x + y * y); }
+};
+
+struct Atan2XGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V y, V x) { return -g * y / (x * x + y * y); }
+};
+
+// Activations
+
+struct Tanh : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return tanh(x); }
+  static constexpr GradientRules gradients = {{MapOp::tanh_grad, {grad, result}}};
+};
+
+struct TanhGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return g * (V(1) - y * y); }
+};
+
+struct Sigmoid : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return logistic(x); }
+  static constexpr GradientRules gradients = {{MapOp::sigmoid_grad, {grad, result}}};
+};
+
+struct SigmoidGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return g * y * (V(1) - y); }
+};
+
+struct Relu : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return select(x < V(0), V(0), x); }
+  static constexpr GradientRules gradients = {{MapOp::relu_grad, {grad, result}}};
+};
+
+struct ReluGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V y) { return select(y <= V(0), V(0), g); }
+};
+
+struct LeakyRelu : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V x, V slope) { return select(x > V(0), x, x * slope); }
+  static constexpr GradientRules gradients = {{MapOp::leaky_relu_grad, {grad, first, second}}};
+};
+
+struct LeakyReluGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V x, V slope) { return select(x > V(0), g, g * slope); }
+};
+
+struct Elu : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V x, V alpha) { return select(x > V(0), x, alpha * expm1(x)); }
+  static constexpr GradientRules gradients = {{MapOp::elu_grad, {grad, first, second}}};
+};
+
+struct EluGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V x, V alpha) { return select(x > V(0), g, g * alpha * exp(x)); }
+};
+
+struct Silu : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return x * logistic(x); }
+  static constexpr GradientRules gradients = {{MapOp::silu_grad, {grad, first}}};
+};
+
+struct SiluGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) {
+    const V s = logistic(x);
+    return g * s * (V(1) + x * (V(1) - s));
+  }
+};
+
+struct Softplus : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return softplus(x); }
+  static constexpr GradientRules gradients = {{MapOp::softplus_grad, {grad, first}}};
+};
+
+struct SoftplusGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * logistic(x); }
+};
+
+// Selection
+
+struct Maximum : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V a, V b) { return larger(a, b); }
+  static constexpr GradientRules gradients = {{MapOp::larger_grad, {grad, first, second}},
+                                              {MapOp::larger_grad, {grad, second, first}}};
+};
+
+struct Minimum : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V a, V b) { return smaller(a, b); }
+  static constexpr GradientRules gradients = {{MapOp::larger_grad, {grad, second, first}},
+                                              {MapOp::larger_grad, {grad, first, second}}};
+};
+
+/// A tie shares the gradient.
+struct LargerGrad : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return select(a == b, g * V(0.5), select(a < b, V(0), g)); }
+};
+
+struct ClampMin : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V x, V low) { return larger(x, low); }
+  static constexpr GradientRules gradients = {{MapOp::keep_if_le, {grad, second, first}},
+                                              {MapOp::keep_if_lt, {grad, first, second}}};
+};
+
+struct ClampMax : MapFunctor<2, Domain::any> {
+  SHEAF_VALUE(V x, V high) { return smaller(x, high); }
+  static constexpr GradientRules gradients = {{MapOp::keep_if_le, {grad, first, second}},
+                                              {MapOp::keep_if_lt, {grad, second, first}}};
+};
+
+struct KeepIfLe : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return select(a <= b, g, V(0)); }
+};
+
+struct KeepIfLt : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V g, V a, V b) { return select(a < b, g, V(0)); }
+};
+
+struct Clamp : MapFunctor<3, Domain::any> {
+  SHEAF_VALUE(V x, V low, V high) { return smaller(larger(x, low), high); }
+  static constexpr GradientRules gradients = {{MapOp::clamp_grad, {grad, first, second, third}},
+                                              {MapOp::clamp_low_grad, {grad, first, second, third}},
+                                              {MapOp::clamp_high_grad, {grad, first, second, third}}};
+};
+
+struct ClampGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V x, V low, V high) { return select(x >= low && x <= high, g, V(0)); }
+};
+
+struct ClampLowGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V x, V low, V high) { return select(x < low && low < high, g, V(0)); }
+};
+
+struct ClampHighGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V x, V low, V high) { return select(x > high || high < low, g, V(0)); }
+};
+
+struct Where : MapFunctor<3, Domain::any> {
+  SHEAF_VALUE(V condition, V a, V b) { return select(condition != V(0), a, b); }
+  static constexpr GradientRules gradients = {
+      {}, {MapOp::where, {first, grad, zero}}, {MapOp::where, {first, zero, grad}}};
+};
+
+// Tests
+
+struct Eq : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a == b); }
+};
+
+struct Ne : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a != b); }
+};
+
+struct Lt : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a < b); }
+};
+
+struct Le : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a <= b); }
+};
+
+struct Gt : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a > b); }
+};
+
+struct Ge : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a >= b); }
+};
+
+struct LogicalAnd : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a != V(0) && b != V(0)); }
+};
+
+struct LogicalOr : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return indicator<V>(a != V(0) || b != V(0)); }
+};
+
+struct LogicalNot : MapFunctor<1, Domain::test> {
+  SHEAF_VALUE(V x) { return indicator<V>(x == V(0)); }
+};
+
+struct IsNan : MapFunctor<1, Domain::test> {
+  SHEAF_VALUE(V x) { return indicator<V>(x != x); }
+};
+
+struct IsFinite : MapFunctor<1, Domain::test> {
+  SHEAF_VALUE(V x) { return indicator<V>(x * V(0) == V(0)); }
+};
+
+// Distributions
+
+/// Divides before it squares, so a tiny scale does not underflow. The constant is log(2 pi) / 2.
+struct NormalLogProb : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V x, V loc, V scale) {
+    const V z = (x - loc) / scale;
+    return V(-0.5) * z * z - log(scale) - V(0.91893853320467274);
+  }
+  static constexpr GradientRules gradients = {{MapOp::normal_loc_grad, {grad, second, first, third}},
+                                              {MapOp::normal_loc_grad, {grad, first, second, third}},
+                                              {MapOp::normal_scale_grad, {grad, first, second, third}}};
+};
+
+struct NormalLocGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V x, V loc, V scale) { return g * ((x - loc) / scale) / scale; }
+};
+
+struct NormalScaleGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V x, V loc, V scale) {
+    const V z = (x - loc) / scale;
+    return g * (z * z - V(1)) / scale;
+  }
+};
+
+/// Applies a functor to as many of `in` as it takes.
+template <class Functor, class V>
+SHEAF_INLINE V evaluate(const V* in) {
+  if constexpr (Functor::inputs == 1)
+    return Functor::value(in[0]);
+  else if constexpr (Functor::inputs == 2)
+    return Functor::value(in[0], in[1]);
+  else if constexpr (Functor::inputs == 3)
+    return Functor::value(in[0], in[1], in[2]);
+  else
+    return Functor::value(in[0], in[1], in[2], in[3]);
+}
+
+}  // namespace sheaf::detail::SHEAF_TARGET
+
+#undef SHEAF_VALUE
+
+#endif  // SHEAF_TARGET

@@ -1,0 +1,106 @@
+#include "sheaf/ops/copy.h"
+
+#include "core/autograd/node.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+/// For two tensors in one memory: the same GPU, or any two CPU devices.
+void convert_elements(const TensorImpl& to, const TensorImpl& from) {
+  Loop loop(to.device, to.shape);
+  loop.add(to);
+  loop.add(from);
+  loop.simplify();
+  backend(to.device).map(MapOp::copy, compute_type(from.dtype), loop);
+}
+
+/// Only contiguous bytes cross between memories. Each side packs or unpacks its own, and the narrower type travels.
+void transfer_elements(const TensorImpl& to, const TensorImpl& from) {
+  const DType wire = element_size(to.dtype) <= element_size(from.dtype) ? to.dtype : from.dtype;
+  Tensor packed, arrived;
+  if (!from.is_contiguous || from.dtype != wire) {
+    packed = allocate(from.shape, wire, from.device);
+    convert_elements(impl(packed), from);
+  }
+  if (!to.is_contiguous || to.dtype != wire || to.numel != from.numel) arrived = allocate(from.shape, wire, to.device);
+  cuda_backend().transfer(arrived.defined() ? impl(arrived).data : to.data, to.device,
+                          packed.defined() ? impl(packed).data : from.data, from.device,
+                          static_cast<std::size_t>(from.numel) * element_size(wire));
+  if (arrived.defined()) convert_elements(to, impl(arrived));
+}
+
+Tensor copy_as(const char* op, const Tensor& x, Device device, DType dtype) {
+  Tensor result = allocate(impl(x).shape, dtype, device);
+  copy_elements(impl(result), impl(x));
+  if (wants_grad(x)) record(op, result, {x}, [](Backward& pass) { pass.give(0, pass.grad()); });
+  return result;
+}
+
+}  // namespace
+
+void detail::copy_elements(const TensorImpl& to, const TensorImpl& from) {
+  if (to.numel == 0) return;
+  const bool shares_memory = to.device == from.device || (to.device.is_cpu() && from.device.is_cpu());
+  shares_memory ? convert_elements(to, from) : transfer_elements(to, from);
+}
+
+void detail::fill_elements(const TensorImpl& to, Scalar value) {
+  if (to.numel == 0) return;
+  Loop loop(to.device, to.shape);
+  loop.add(to);
+  loop.add(to.dtype == DType::boolean ? Scalar(value.as<double>() != 0) : value);
+  loop.simplify();
+  backend(to.device).map(MapOp::copy, compute_type(to.dtype), loop);
+}
+
+Tensor clone(const Tensor& x) { return copy_as("clone", x, impl(x).device, impl(x).dtype); }
+
+Tensor contiguous(const Tensor& x) { return impl(x).is_contiguous ? x : clone(x); }
+
+Tensor to(const Tensor& x, Device device, DType dtype) {
+  return impl(x).device == device && impl(x).dtype == dtype ? x : copy_as("to", x, device, dtype);
+}
+
+Tensor to(const Tensor& x, Device device) { return to(x, device, impl(x).dtype); }
+
+Tensor to(const Tensor& x, DType dtype) { return to(x, impl(x).device, dtype); }
+
+Tensor Tensor::copy_(const Tensor& source) const {
+  const TensorImpl& self = impl(*this);
+  if (!broadcasts_to(impl(source).shape, self.shape)) {
+    fail("copy_: shape {} does not broadcast to {}", impl(source).shape, self.shape);
+  }
+  if (check_writable("copy_", self, wants_grad(source))) {
+    const Tensor result = allocate(self.shape, self.dtype, self.device);
+    copy_elements(impl(result), impl(source));
+    // The old contents get a gradient of zero, as they do in PyTorch, rather than none.
+    record("copy_", result, {*this, source}, [](Backward& pass) {
+      if (pass.needs(0)) pass.give(0, zeros_like(pass.grad()));
+      pass.give(1, pass.grad());
+    });
+    become(*this, result);
+  } else {
+    copy_elements(self, impl(safe_from_writes(source, self)));
+    self.storage->mark_changed();
+  }
+  return *this;
+}
+
+Tensor Tensor::fill_(Scalar value) const {
+  const TensorImpl& self = impl(*this);
+  if (check_writable("fill_", self, false)) return copy_(full({}, value, options()));
+  fill_elements(self, value);
+  self.storage->mark_changed();
+  return *this;
+}
+
+Tensor Tensor::zero_() const { return fill_(0); }
+
+}  // namespace sheaf

@@ -1,0 +1,149 @@
+#include "sheaf/ops/join.h"
+
+#include <span>
+
+#include "core/autograd/node.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+/// Whether the parts have the axis along which the whole is divided, or each is one position of it.
+enum class Parts : bool { have_axis, lack_axis };
+
+/// Deals out consecutive views of a whole.
+class Cutter {
+ public:
+  Cutter(const TensorImpl& whole, int axis, Parts parts)
+      : whole_(whole),
+        axis_(axis),
+        parts_(parts),
+        shape_(parts == Parts::have_axis ? whole.shape : without_axis(whole.shape, axis)),
+        strides_(parts == Parts::have_axis ? whole.strides : without_axis(whole.strides, axis)) {}
+
+  Tensor next(std::int64_t size) {
+    if (parts_ == Parts::have_axis) shape_[axis_] = size;
+    return alias(whole_, shape_, strides_, std::exchange(position_, position_ + size) * whole_.strides[axis_]);
+  }
+
+  Tensor next_like(const Shape& part) { return next(parts_ == Parts::have_axis ? part[axis_] : 1); }
+
+ private:
+  const TensorImpl& whole_;
+  int axis_;
+  Parts parts_;
+  Shape shape_, strides_;
+  std::int64_t position_ = 0;
+};
+
+Tensor join(const char* op, std::span<const Tensor> tensors, int dim, Parts parts) {
+  if (tensors.empty()) fail("{}: needs at least one tensor", op);
+  const TensorImpl& first = impl(tensors[0]);
+  const bool has_axis = parts == Parts::have_axis;
+  if (has_axis && first.rank() == 0) fail("{}: scalars have no axis to join along; use stack", op);
+  const int axis = wrap_dim(op, dim, first.rank() + (has_axis ? 0 : 1));
+  Shape shape = has_axis ? with_size(first.shape, axis, 0) : with_axis(first.shape, axis, 0);
+  DType dtype = first.dtype;
+  bool is_recorded = false;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const TensorImpl& part = impl(tensors[i]);
+    require_same_device(op, first, part);
+    const bool is_free = has_axis && part.rank() == first.rank();
+    if ((is_free ? with_size(part.shape, axis, first.shape[axis]) : part.shape) != first.shape) {
+      fail("{}: tensor {} has shape {} but tensor 0 has {}{}", op, i, part.shape, first.shape,
+           has_axis ? fmt::format("; only axis {} may differ", axis) : "");
+    }
+    shape[axis] += has_axis ? part.shape[axis] : 1;
+    dtype = promote_types(dtype, part.dtype);
+    is_recorded = is_recorded || wants_grad(tensors[i]);
+  }
+
+  Tensor result = allocate(shape, dtype, first.device);
+  Cutter cutter(impl(result), axis, parts);
+  for (const Tensor& part : tensors) copy_elements(impl(cutter.next_like(impl(part).shape)), impl(part));
+  if (!is_recorded) return result;
+
+  Recording recording(op, tensors.size(), [axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
+    Cutter grads(impl(pass.grad()), axis, parts);
+    for (int i = 0; i < count; ++i) pass.give(i, grads.next_like(pass.input(i).shape));
+  });
+  for (const Tensor& part : tensors) recording.input(part);
+  recording.output(result);
+  return result;
+}
+
+/// One node for all the parts, so that their gradients meet in one buffer and not in a full-size one each.
+template <class SizeOf>
+std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts parts, std::int64_t count, SizeOf size_of) {
+  std::vector<Tensor> views;
+  views.reserve(static_cast<std::size_t>(count));
+  Cutter cutter(impl(x), axis, parts);
+  for (std::int64_t i = 0; i < count; ++i) views.push_back(cutter.next(size_of(i)));
+  if (!wants_grad(x)) return views;
+
+  Recording recording(op, 1, [axis, parts, size_of](Backward& pass) {
+    pass.produce(0, [&](const Tensor& out, bool add) {
+      Cutter places(impl(out), axis, parts);
+      std::int64_t i = 0;
+      for (const Tensor& grad : pass.grads()) {
+        const Tensor place = places.next(size_of(i++));
+        if (grad.defined()) {
+          add ? place.add_(grad) : place.copy_(grad);
+        } else if (!add) {
+          place.zero_();
+        }
+      }
+    });
+  });
+  recording.input(x);
+  for (const Tensor& view : views) recording.output(view);
+  return views;
+}
+
+}  // namespace
+
+Tensor cat(const std::vector<Tensor>& tensors, int dim) { return join("cat", tensors, dim, Parts::have_axis); }
+Tensor cat(std::initializer_list<Tensor> tensors, int dim) { return join("cat", tensors, dim, Parts::have_axis); }
+Tensor stack(const std::vector<Tensor>& tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
+Tensor stack(std::initializer_list<Tensor> tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
+
+std::vector<Tensor> split(const Tensor& x, std::int64_t split_size, int dim) {
+  const int axis = wrap_dim("split", dim, x.dim());
+  if (split_size <= 0) fail("split: the size must be positive, got {}", split_size);
+  const std::int64_t size = x.size(axis), count = size == 0 ? 1 : (size - 1) / split_size + 1;
+  return divide("split", x, axis, Parts::have_axis, count,
+                [=](std::int64_t i) { return std::min(split_size, size - i * split_size); });
+}
+
+std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int64_t>& sizes, int dim) {
+  const int axis = wrap_dim("split_with_sizes", dim, x.dim());
+  std::int64_t total = 0;
+  for (const std::int64_t size : sizes) {
+    if (size < 0 || __builtin_add_overflow(total, size, &total)) fail("split_with_sizes: {} is not a valid size", size);
+  }
+  if (total != x.size(axis)) {
+    fail("split_with_sizes: the sizes add up to {} but axis {} has size {}", total, axis, x.size(axis));
+  }
+  return divide("split_with_sizes", x, axis, Parts::have_axis, std::ssize(sizes),
+                [sizes](std::int64_t i) { return sizes[static_cast<std::size_t>(i)]; });
+}
+
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, int dim) {
+  const int axis = wrap_dim("chunk", dim, x.dim());
+  if (chunks <= 0) fail("chunk: the count must be positive, got {}", chunks);
+  if (x.size(axis) > 0) return split(x, (x.size(axis) - 1) / chunks + 1, axis);
+  return divide("chunk", x, axis, Parts::have_axis, chunks, [](std::int64_t /*i*/) { return 0; });
+}
+
+std::vector<Tensor> unbind(const Tensor& x, int dim) {
+  const int axis = wrap_dim("unbind", dim, x.dim());
+  return divide("unbind", x, axis, Parts::lack_axis, x.size(axis), [](std::int64_t /*i*/) { return 1; });
+}
+
+}  // namespace sheaf

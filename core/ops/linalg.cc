@@ -1,0 +1,170 @@
+#include "sheaf/ops/linalg.h"
+
+#include <optional>
+
+#include "core/autograd/node.h"
+#include "core/backend/backend.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+/// A tensor as one factor of a Gemm. If its strides do not suit BLAS, this holds a contiguous copy.
+class Factor {
+ public:
+  /// Every axis but the last counts as rows.
+  static Factor rows_of(const Tensor& x) { return {x, 0}; }
+  /// The last two axes are the matrix, and the others the batch.
+  static Factor batch_of(const Tensor& x) { return {x, impl(x).rank() - 2}; }
+
+  /// Borrows this one's memory.
+  Factor transposed() const {
+    Factor result = *this;
+    std::swap(result.rows, result.columns);
+    result.matrix.transposed = !matrix.transposed;
+    return result;
+  }
+
+  Matrix matrix{};
+  std::int64_t batch = 1, rows = 1, columns = 1;
+
+ private:
+  Factor(const Tensor& x, int batch_axes) {
+    if (describe(impl(x), batch_axes)) return;
+    copy_ = allocate(impl(x).shape, impl(x).dtype, impl(x).device);
+    copy_elements(impl(copy_), impl(x));
+    describe(impl(copy_), batch_axes);
+  }
+
+  /// Merges the axes from `first` up to `last` into one, and returns its stride if it has a single one.
+  static std::optional<std::int64_t> merge(const TensorImpl& x, int first, int last, std::int64_t& size) {
+    std::optional<std::int64_t> stride = 1;
+    size = 1;
+    for (int axis = last - 1; axis >= first; --axis) {
+      if (x.shape[axis] == 1) continue;
+      if (size == 1) stride = x.strides[axis];
+      if (stride && x.strides[axis] != *stride * size) stride.reset();
+      size *= x.shape[axis];
+    }
+    return stride;
+  }
+
+  bool describe(const TensorImpl& x, int batch_axes) {
+    const auto batch_stride = merge(x, 0, batch_axes, batch), row_stride = merge(x, batch_axes, x.rank() - 1, rows),
+               column_stride = merge(x, x.rank() - 1, x.rank(), columns);
+    if (x.numel == 0) return true;
+    if (!batch_stride || !row_stride || !column_stride || *batch_stride == 0) return false;
+    if (*column_stride == 1 && (rows == 1 || *row_stride >= columns)) {
+      matrix = {x.data, false, rows == 1 ? columns : *row_stride, *batch_stride};
+    } else if (*row_stride == 1 && (columns == 1 || *column_stride >= rows)) {
+      matrix = {x.data, true, columns == 1 ? rows : *column_stride, *batch_stride};
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  Tensor copy_;
+};
+
+/// `out = a @ b`, plus `bias` or, with `add`, what `out` held. `out` is contiguous.
+void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, const Tensor& bias = {}) {
+  const TensorImpl& c = impl(out);
+  if (c.numel == 0) return;
+  if (a.columns == 0) {
+    if (!add) bias.defined() ? copy_elements(c, impl(bias)) : fill_elements(c, 0);
+    return;
+  }
+  backend(c.device).gemm({c.device, c.dtype, a.batch, a.rows, b.columns, a.columns, a.matrix, b.matrix, c.data,
+                          bias.defined() ? impl(bias).data : nullptr, add});
+}
+
+void check_factors(const char* op, const TensorImpl& a, const TensorImpl& b) {
+  require_same_device(op, a, b);
+  require_floating_point(op, a.dtype);
+  if (a.dtype != b.dtype) fail("{}: the operands are {} and {}; convert one with to()", op, a.dtype, b.dtype);
+}
+
+Saved saved_for(const Tensor& other_input, const Tensor& x) { return wants_grad(other_input) ? Saved(x) : Saved(); }
+
+/// Both have the same batch axes.
+Tensor batched_product(const Tensor& a, const Tensor& b) {
+  Tensor result = allocate(with_size(a.shape(), a.dim() - 1, b.size(-1)), a.dtype(), a.device());
+  multiply(result, Factor::batch_of(a), Factor::batch_of(b), false);
+  if (!wants_grad(a, b)) return result;
+  record("matmul", result, {a, b}, [a = saved_for(b, a), b = saved_for(a, b)](Backward& pass) {
+    const Factor grad = Factor::batch_of(pass.grad());
+    const Tensor &left = pass.unpack(a), &right = pass.unpack(b);
+    pass.produce(0,
+                 [&](const Tensor& out, bool add) { multiply(out, grad, Factor::batch_of(right).transposed(), add); });
+    pass.produce(1,
+                 [&](const Tensor& out, bool add) { multiply(out, Factor::batch_of(left).transposed(), grad, add); });
+  });
+  return result;
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const TensorImpl &in = impl(x), &w = impl(weight);
+  check_factors("linear", in, w);
+  if (w.rank() != 2) fail("linear: the weight must be [out, in], got shape {}", w.shape);
+  if (in.rank() == 0 || in.shape.back() != w.shape[1]) {
+    fail("linear: the input has shape {} but the weight {} takes {} features", in.shape, w.shape, w.shape[1]);
+  }
+  Tensor packed_bias;
+  if (bias.defined()) {
+    const TensorImpl& b = impl(bias);
+    check_factors("linear", in, b);
+    if (b.rank() != 1 || b.shape[0] != w.shape[0])
+      fail("linear: the bias must be [{}], got shape {}", w.shape[0], b.shape);
+    if (!b.is_contiguous) packed_bias = clone(detach(bias));
+  }
+
+  Tensor result = allocate(with_size(in.shape, in.rank() - 1, w.shape[0]), in.dtype, in.device);
+  multiply(result, Factor::rows_of(x), Factor::rows_of(weight).transposed(), false,
+           packed_bias.defined() ? packed_bias : bias);
+  if (!wants_grad(x, weight, bias)) return result;
+  record("linear", result, {x, weight, bias},
+         [x = saved_for(weight, x), weight = saved_for(x, weight)](Backward& pass) {
+           const Factor grad = Factor::rows_of(pass.grad());
+           const Tensor &input = pass.unpack(x), &matrix = pass.unpack(weight);
+           pass.produce(0, [&](const Tensor& out, bool add) { multiply(out, grad, Factor::rows_of(matrix), add); });
+           pass.produce(
+               1, [&](const Tensor& out, bool add) { multiply(out, grad.transposed(), Factor::rows_of(input), add); });
+           pass.give(2, pass.grad());
+         });
+  return result;
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const TensorImpl &left = impl(a), &right = impl(b);
+  check_factors("matmul", left, right);
+  if (left.rank() == 0 || right.rank() == 0)
+    fail("matmul: shapes {} and {} include a scalar; use *", left.shape, right.shape);
+  const std::int64_t depth = right.shape[std::max(right.rank() - 2, 0)];
+  if (left.shape.back() != depth) {
+    fail("matmul: shapes {} and {} do not chain, since {} is not {}", left.shape, right.shape, left.shape.back(),
+         depth);
+  }
+  if (right.rank() == 1) return squeeze(linear(a, unsqueeze(b, 0)), -1);
+  if (left.rank() == 2 && right.rank() == 2) return batched_product(a, b);
+  // With one matrix on the right, the batch on the left is just more rows.
+  if (right.rank() == 2) return linear(a, t(b));
+  if (left.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+
+  Shape batch = axes_between(left.shape, 0, left.rank() - 2);
+  if (!broadcast_into(batch, axes_between(right.shape, 0, right.rank() - 2))) {
+    fail("matmul: the batch axes of {} and {} do not broadcast", left.shape, right.shape);
+  }
+  return batched_product(expand(a, joined(batch, {a.size(-2), depth})), expand(b, joined(batch, {depth, b.size(-1)})));
+}
+
+}  // namespace sheaf

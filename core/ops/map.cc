@@ -1,0 +1,263 @@
+#include "core/ops/map.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/autograd/node.h"
+#include "core/kernels/convert.h"
+#include "core/kernels/scalar_functors.h"
+#include "core/ops/checks.h"
+#include "core/tensor/axes.h"
+#include "core/tensor/replica.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::detail {
+namespace {
+
+using Operands = std::span<const Operand>;
+
+struct OpInfo {
+  const char* name;
+  Domain domain;
+  GradientRule gradients[max_map_inputs];
+};
+
+template <class Functor>
+constexpr OpInfo describe(const char* name) {
+  return {name, Functor::domain, {Functor::gradients.first, Functor::gradients.second, Functor::gradients.third, {}}};
+}
+
+#define SHEAF_DESCRIBE(Functor, name) describe<scalar_math::Functor>(#name),
+constexpr OpInfo op_table[] = {SHEAF_MAP_OPS(SHEAF_DESCRIBE)};
+#undef SHEAF_DESCRIBE
+
+const OpInfo& info(MapOp op) { return op_table[static_cast<int>(op)]; }
+
+/// What a call works out before it touches any memory.
+struct Plan {
+  Shape shape;
+  Device device;
+  /// The type in which the operands meet, and that of the result.
+  DType common, result;
+  bool wants_grad = false;
+};
+
+bool goes_anywhere(const TensorImpl& tensor) { return tensor.rank() == 0 && tensor.device.is_cpu(); }
+
+Device common_device(const char* name, Operands inputs) {
+  const TensorImpl* anchor = nullptr;
+  for (const Operand& input : inputs) {
+    if (input.tensor() == nullptr) continue;
+    const TensorImpl& tensor = impl(*input.tensor());
+    if (anchor == nullptr || (goes_anywhere(*anchor) && !goes_anywhere(tensor))) {
+      anchor = &tensor;
+    } else if (!goes_anywhere(tensor)) {
+      require_same_device(name, *anchor, tensor);
+    } else if (goes_anywhere(*anchor) && current_replica != nullptr && tensor.device == current_replica->device) {
+      anchor = &tensor;
+    }
+  }
+  return anchor != nullptr ? anchor->device : Device();
+}
+
+Plan make_plan(const char* name, Domain domain, Operands inputs) {
+  Plan plan{{}, common_device(name, inputs), result_type(inputs), {}};
+  for (const Operand& input : inputs) {
+    if (input.tensor() == nullptr) continue;
+    const TensorImpl& tensor = impl(*input.tensor());
+    if (plan.shape.empty()) {
+      plan.shape = tensor.shape;
+    } else if (!broadcast_into(plan.shape, tensor.shape)) {
+      fail("{}: shapes {} and {} do not broadcast", name, plan.shape, tensor.shape);
+    }
+    if (!tensor.requires_grad || !grad_enabled) continue;
+    // Replicas run their backward passes at once, so they cannot share a piece of history.
+    if (tensor.device != plan.device && current_replica != nullptr) refuse_devices(name, plan.device, tensor.device);
+    plan.wants_grad = domain != Domain::test;
+  }
+  if (domain == Domain::real && !is_floating_point(plan.common)) plan.common = DType::f32;
+  if (domain == Domain::numeric && plan.common == DType::boolean) {
+    fail("{}: needs numbers, got bool; convert with to(), or use the logical ops", name);
+  }
+  plan.result = domain == Domain::test ? DType::boolean : plan.common;
+  return plan;
+}
+
+Scalar read_scalar(const TensorImpl& tensor) {
+  return with_type(tensor.dtype,
+                   [&]<class T>(T) -> Scalar { return convert<ComputeType<T>>(*static_cast<const T*>(tensor.data)); });
+}
+
+/// So that a half which was set to 0.1 equals 0.1.
+Scalar rounded_to(DType dtype, Scalar number) {
+  return with_real_type(dtype, [&]<class T>(T) -> Scalar { return convert<double>(convert<T>(number.as<double>())); });
+}
+
+void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) {
+  if (out.numel == 0) return;
+  const bool rounds = info(op).domain == Domain::test && is_floating_point(plan.common);
+  Loop loop(plan.device, plan.shape);
+  loop.add(out);
+  for (const Operand& input : inputs) {
+    const TensorImpl* tensor = input.tensor() != nullptr ? &impl(*input.tensor()) : nullptr;
+    if (tensor != nullptr && tensor->device == plan.device) {
+      loop.add(*tensor);
+    } else {
+      const Scalar number = tensor != nullptr ? read_scalar(*tensor) : input.number();
+      loop.add(rounds ? rounded_to(plan.common, number) : number);
+    }
+  }
+  loop.simplify();
+  backend(plan.device).map(op, compute_type(plan.common), loop);
+}
+
+Tensor map_span(MapOp op, Operands inputs);
+
+/// Runs an op's gradient rules. `Kept` holds the inputs and the result, or nothing when no rule reads them.
+template <class Kept>
+struct MapRule {
+  MapOp op;
+  int inputs;
+  Kept kept;
+
+  void operator()(Backward& pass) const {
+    for (int i = 0; i < inputs; ++i) {
+      if (pass.needs(i)) pass.give(i, gradient(pass, i));
+    }
+  }
+
+  Tensor gradient(const Backward& pass, int input) const {
+    const GradientRule& rule = info(op).gradients[input];
+    if (rule.from[0] == Source::unused) return zeros_like(pass.grad());
+    if (rule.op == MapOp::copy) return pass.grad();
+    std::array<Operand, max_map_inputs> arguments = {0, 0, 0, 0};
+    std::size_t count = 0;
+    for (; count < arguments.size() && rule.from[count] != Source::unused; ++count) {
+      const Source source = rule.from[count];
+      if (source != Source::zero)
+        arguments[count] = source == Source::grad ? Operand(pass.grad()) : kept.get(pass, source);
+    }
+    return map_span(rule.op, {arguments.data(), count});
+  }
+};
+
+struct KeptNothing {
+  static Operand get(const Backward& /*pass*/, Source /*source*/) { return 0; }
+};
+
+struct KeptSources {
+  static constexpr int count = 4;
+  /// -1 for a source that needs no keeping. The result is slot 0, and the inputs follow it.
+  static int slot(Source source) {
+    return source >= Source::result && source <= Source::third
+               ? static_cast<int>(source) - static_cast<int>(Source::result)
+               : -1;
+  }
+
+  Operand get(const Backward& pass, Source source) const {
+    const Tensor& tensor = pass.unpack(tensors[slot(source)]);
+    return tensor.defined() ? Operand(tensor) : Operand(numbers[slot(source)]);
+  }
+
+  Saved tensors[count];
+  Scalar numbers[count];
+};
+
+template <class Kept>
+void attach(MapOp op, const Tensor& result, Operands inputs, Kept kept) {
+  Recording recording(info(op).name, inputs.size(),
+                      MapRule<Kept>{op, static_cast<int>(inputs.size()), std::move(kept)});
+  const Tensor no_tensor;
+  for (const Operand& input : inputs) recording.input(input.tensor() != nullptr ? *input.tensor() : no_tensor);
+  recording.output(result);
+}
+
+void record_map(MapOp op, const Tensor& result, Operands inputs) {
+  unsigned slots = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].tensor() == nullptr || !impl(*inputs[i].tensor()).requires_grad) continue;
+    for (const Source source : info(op).gradients[i].from) {
+      if (KeptSources::slot(source) >= 0) slots |= 1U << KeptSources::slot(source);
+    }
+  }
+  if (slots == 0) return attach(op, result, inputs, KeptNothing());
+  KeptSources kept;
+  for (std::size_t slot = 0; slot < KeptSources::count; ++slot) {
+    if ((slots >> slot & 1) == 0) continue;
+    const Operand source = slot == 0 ? Operand(result) : inputs[slot - 1];
+    kept.numbers[slot] = source.number();
+    if (source.tensor() != nullptr) kept.tensors[slot] = Saved(*source.tensor());
+  }
+  attach(op, result, inputs, std::move(kept));
+}
+
+Tensor map_span(MapOp op, Operands inputs) {
+  const Plan plan = make_plan(info(op).name, info(op).domain, inputs);
+  Tensor result = allocate(plan.shape, plan.result, plan.device);
+  launch(op, plan, impl(result), inputs);
+  if (plan.wants_grad) record_map(op, result, inputs);
+  return result;
+}
+
+int category(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == DType::boolean ? 0 : 1); }
+
+bool has_same_elements(const TensorImpl& a, const TensorImpl& b) {
+  return a.data == b.data && a.shape == b.shape && a.strides == b.strides;
+}
+
+}  // namespace
+
+DType result_type(Operands operands) {
+  // Bool promotes to anything, so it stands for "none of this rank".
+  DType with_axes = DType::boolean, without_axes = DType::boolean, numbers = DType::boolean;
+  for (const Operand& operand : operands) {
+    if (operand.tensor() == nullptr) {
+      numbers = std::max(numbers, std::min(operand.number().dtype(), DType::f32));
+    } else {
+      const TensorImpl& tensor = impl(*operand.tensor());
+      DType& group = tensor.rank() > 0 ? with_axes : without_axes;
+      group = group == DType::boolean || group == tensor.dtype ? tensor.dtype : promote_types(group, tensor.dtype);
+    }
+  }
+  const auto prefer = [](DType higher, DType lower) { return category(lower) > category(higher) ? lower : higher; };
+  return prefer(with_axes, prefer(without_axes, numbers));
+}
+
+Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op, inputs); }
+
+const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs) {
+  const Tensor& target = *inputs.begin()->tensor();
+  const TensorImpl& self = impl(target);
+  const Plan plan = make_plan(name, info(op).domain, inputs);
+  if (plan.device != self.device) refuse_devices(name, self.device, plan.device);
+  if (plan.shape != self.shape) fail("{}: a result of shape {} does not fit in {}", name, plan.shape, self.shape);
+  if (category(plan.result) > category(self.dtype)) {
+    fail("{}: a result of type {} does not fit in {}; use the out-of-place op", name, plan.result, self.dtype);
+  }
+  const bool is_recorded = check_writable(name, self, plan.wants_grad);
+
+  Tensor copies[max_map_inputs];
+  std::array<Operand, max_map_inputs> safe = {0, 0, 0, 0};
+  std::size_t count = 0;
+  for (const Operand& input : inputs) {
+    safe[count] = input;
+    if (input.tensor() != nullptr && impl(*input.tensor()).storage == self.storage) {
+      // A gradient rule needs the values from before the write.
+      if (is_recorded) {
+        safe[count] = copies[count] = clone(*input.tensor());
+      } else if (!has_same_elements(impl(*input.tensor()), self)) {
+        safe[count] = copies[count] = safe_from_writes(*input.tensor(), self);
+      }
+    }
+    ++count;
+  }
+  if (is_recorded) {
+    become(target, map_span(op, {safe.data(), count}));
+  } else {
+    launch(op, plan, self, {safe.data(), count});
+    self.storage->mark_changed();
+  }
+  return target;
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+// The one front end of all element-wise ops: promotion, broadcasting, devices and gradients.
+
+#include <initializer_list>
+
+#include "core/kernels/elementwise-inl.h"
+#include "core/tensor/impl.h"
+
+namespace sheaf::detail {
+
+Tensor map(MapOp op, std::initializer_list<Operand> inputs);
+
+/// Writes the result over the first input, which is a tensor, and returns that. `name` is for errors.
+const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs);
+
+/// The type that these operands promote to. Within bool, integer or real, a tensor with axes outranks one without,
+/// and that outranks a number.
+DType result_type(std::span<const Operand> operands);
+
+// These two check nothing and record nothing.
+
+/// Converts, broadcasts and crosses devices as needed. The two must not overlap.
+void copy_elements(const TensorImpl& to, const TensorImpl& from);
+void fill_elements(const TensorImpl& to, Scalar value);
+
+}  // namespace sheaf::detail

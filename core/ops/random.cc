@@ -1,0 +1,153 @@
+#include "sheaf/random.h"
+
+#include <limits>
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "core/backend/backend.h"
+#include "core/ops/checks.h"
+#include "core/tensor/replica.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t state_words = sizeof(PhiloxState) / sizeof(std::int64_t);
+constexpr std::int64_t saved_words = offsetof(PhiloxState, scratch) / sizeof(std::int64_t);
+
+Tensor fresh_state(std::uint64_t seed, int stream) {
+  return tensor({static_cast<std::int64_t>(seed), std::int64_t{stream}, std::int64_t{0}});
+}
+
+/// The default generators: one for each device and stream. Stream 0 is the program's, and replica `i` has `i + 1`.
+class Defaults {
+ public:
+  static Defaults& instance() {
+    static auto& defaults = *new Defaults;  // Never destroyed, since it may hold GPU memory.
+    return defaults;
+  }
+
+  const Generator& get(Device device) {
+    const int stream = current_replica != nullptr ? current_replica->index + 1 : 0;
+    const std::tuple key(stream, device.is_cuda(), device.index());
+    const std::lock_guard lock(mutex_);
+    if (const auto found = generators_.find(key); found != generators_.end()) return found->second;
+    const Generator generator(seed_, device);
+    generator.set_state(fresh_state(seed_, stream));
+    return generators_.emplace(key, generator).first->second;
+  }
+
+  void seed(std::uint64_t seed) {
+    const std::lock_guard lock(mutex_);
+    seed_ = seed;
+    for (const auto& [key, generator] : generators_) generator.set_state(fresh_state(seed, std::get<0>(key)));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::uint64_t seed_ = 0;
+  std::map<std::tuple<int, bool, int>, Generator> generators_;
+};
+
+Tensor sample(const char* op, Random job, const Shape& shape, const RandomOptions& options) {
+  job.device = options.device.value_or(options.generator ? options.generator->device() : Device());
+  if (options.generator && options.generator->device() != job.device) {
+    fail("{}: the generator is on {} but the result is to be on {}; make one with Generator(seed, device)", op,
+         options.generator->device(), job.device);
+  }
+  Tensor result = allocate(shape, job.dtype, job.device);
+  const Generator& generator = options.generator ? *options.generator : Defaults::instance().get(job.device);
+  job.state = static_cast<PhiloxState*>(impl(TensorAccess::state(generator)).data);
+  job.out = impl(result).data;
+  job.numel = impl(result).numel;
+  if (job.numel > 0) backend(job.device).random(job);
+  return result;
+}
+
+Tensor sample_reals(const char* op, Distribution distribution, const Shape& shape, const RandomOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::f32);
+  if (!is_floating_point(dtype)) fail("{}: makes floating point, not {}; use randint", op, dtype);
+  return sample(op, {distribution, {}, nullptr, nullptr, dtype, 0}, shape, options)
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor sample_integers(const char* op, std::int64_t low, std::int64_t high, const Shape& shape,
+                       const RandomOptions& options) {
+  const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
+  return sample(op, {Distribution::integer, {}, nullptr, nullptr, DType::i64, 0, low, range}, shape, options);
+}
+
+/// The type of an integer sample, checked to hold each of `low` to `last` exactly.
+DType integer_type(const char* op, std::int64_t low, std::int64_t last, const RandomOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::i64);
+  constexpr std::int64_t most[] = {1, 255, INT32_MAX, INT64_MAX, 1 << 11, 1 << 8, 1 << 24, std::int64_t{1} << 53};
+  const std::int64_t highest = most[static_cast<int>(dtype)];
+  const std::int64_t lowest = dtype <= DType::u8 ? 0 : -highest - (is_floating_point(dtype) ? 0 : 1);
+  if (low < lowest || last > highest) fail("{}: {} cannot hold all of {} to {}", op, dtype, low, last);
+  return dtype;
+}
+
+RandomOptions like(const Tensor& x, RandomOptions options) {
+  options.dtype = options.dtype.value_or(x.dtype());
+  options.device = options.device.value_or(x.device());
+  return options;
+}
+
+}  // namespace
+
+const Tensor& TensorAccess::state(const Generator& generator) { return generator.state_; }
+
+Generator::Generator(std::uint64_t seed, Device device) : state_(zeros({state_words}, {DType::i64, device})) {
+  manual_seed(seed);
+}
+
+void Generator::manual_seed(std::uint64_t seed) const { set_state(fresh_state(seed, 0)); }
+
+Tensor Generator::get_state() const { return clone(narrow(state_, 0, 0, saved_words).cpu()); }
+
+void Generator::set_state(const Tensor& state) const {
+  if (state.dtype() != DType::i64 || state.shape() != Shape{saved_words}) {
+    fail("set_state: a state from get_state is i64 [{}], got {} {}", saved_words, state.dtype(), state.shape());
+  }
+  narrow(state_, 0, 0, saved_words).copy_(state);
+}
+
+void manual_seed(std::uint64_t seed) { Defaults::instance().seed(seed); }
+
+Generator default_generator(Device device) { return Defaults::instance().get(device); }
+
+Tensor rand(const Shape& shape, const RandomOptions& options) {
+  return sample_reals("rand", Distribution::uniform, shape, options);
+}
+
+Tensor randn(const Shape& shape, const RandomOptions& options) {
+  return sample_reals("randn", Distribution::normal, shape, options);
+}
+
+Tensor rand_like(const Tensor& x, const RandomOptions& options) { return rand(x.shape(), like(x, options)); }
+
+Tensor randn_like(const Tensor& x, const RandomOptions& options) { return randn(x.shape(), like(x, options)); }
+
+Tensor randint(std::int64_t high, const Shape& shape, const RandomOptions& options) {
+  return randint(0, high, shape, options);
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options) {
+  if (low >= high) fail("randint: low must be under high, got {} and {}", low, high);
+  const DType dtype = integer_type("randint", low, high - 1, options);
+  return to(sample_integers("randint", low, high, shape, options), dtype).requires_grad_(options.requires_grad);
+}
+
+Tensor randperm(std::int64_t n, const RandomOptions& options) {
+  if (n < 0) fail("randperm: n cannot be negative, got {}", n);
+  const DType dtype = integer_type("randperm", 0, n - 1, options);
+  // Sorting random keys is parallel, and gives the same order on every device. With 63 bits, ties are negligible.
+  const Tensor keys = sample_integers("randperm", 0, std::numeric_limits<std::int64_t>::max(), {n}, options);
+  return to(argsort(keys), dtype).requires_grad_(options.requires_grad);
+}
+
+}  // namespace sheaf

@@ -1,0 +1,215 @@
+#include "sheaf/ops/reductions.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/autograd/node.h"
+#include "core/backend/backend.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+/// The axes that a reduction removes from a shape.
+struct Reduced {
+  Reduced(const char* name, const Shape& shape, const Dims& dims, bool keepdim) : op(name), kept(shape) {
+    if (dims.list().empty()) mask = (1U << shape.size()) - 1;
+    for (const std::int64_t dim : dims.list()) {
+      const int axis = wrap_dim(op, dim, std::max(shape.size(), 1));
+      if (has(axis)) fail("{}: {} names axis {} twice", op, dims.list(), axis);
+      if (!shape.empty()) mask |= 1U << axis;
+    }
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (has(axis)) length *= std::exchange(kept[axis], 1);
+      if (keepdim || !has(axis)) result.push_back(kept[axis]);
+    }
+  }
+
+  bool has(int axis) const { return (mask >> axis & 1) != 0; }
+
+  const char* op;
+  unsigned mask = 0;
+  /// The result's shape with the reduced axes kept, and as the caller asked for it.
+  Shape kept, result;
+  /// Elements that go into each one of the result.
+  std::int64_t length = 1;
+};
+
+/// Runs the kernel, and records nothing.
+Tensor reduce(ReduceOp op, const Tensor& x, const Reduced& axes, DType dtype, double divisor = 1) {
+  const TensorImpl* in = &impl(x);
+  Tensor result = allocate(axes.result, dtype, in->device);
+  const TensorImpl& out = impl(result);
+  if (axes.length == 0 && op != ReduceOp::sum && op != ReduceOp::sum_squares) {
+    fail("{}: there is nothing to choose from in shape {}", axes.op, in->shape);
+  }
+  if (axes.length == 0) fill_elements(out, 0 / divisor);
+  if (axes.length == 0 || out.numel == 0) return result;
+
+  // The kernel takes [outer, length, inner]. Anything else is first copied with the reduced axes last.
+  const unsigned run = axes.mask >> std::countr_zero(axes.mask | 1U << max_rank);
+  std::int64_t inner = 1;
+  Tensor packed;
+  if (in->is_contiguous && (run & (run + 1)) == 0) {
+    for (int axis = in->rank() - 1; axis >= 0 && !axes.has(axis); --axis) inner *= in->shape[axis];
+  } else {
+    Shape order;
+    for (const bool is_reduced : {false, true}) {
+      for (int axis = 0; axis < in->rank(); ++axis) {
+        if (axes.has(axis) == is_reduced) order.push_back(axis);
+      }
+    }
+    const NoGrad no_grad;
+    packed = contiguous(permute(x, order));
+    in = &impl(packed);
+  }
+  backend(in->device)
+      .reduce({op, in->device, in->data, in->dtype, out.data, dtype, out.numel / inner, axes.length, inner, divisor});
+  return result;
+}
+
+/// Shows the gradient of a reduction's result at every element that went into it.
+Tensor spread(const Tensor& grad, const Shape& kept, const Shape& shape) { return expand(reshape(grad, kept), shape); }
+
+Tensor extreme(const char* name, ReduceOp op, const Tensor& x, const Dims& dims, ReduceOptions options) {
+  const Reduced axes(name, x.shape(), dims, options.keepdim);
+  Tensor result = reduce(op, x, axes, x.dtype());
+  if (wants_grad(x)) {
+    record(name, result, {x}, [dims, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
+      const Tensor& input = pass.unpack(x);
+      const Tensor is_chosen = (input == reshape(pass.unpack(result), kept)) | isnan(input);
+      pass.give(0, where(is_chosen, reshape(pass.grad(), kept) / sum(is_chosen, dims, {.keepdim = true}), 0));
+    });
+  }
+  return result;
+}
+
+Tensor position_of(const char* name, ReduceOp op, const Tensor& x, std::optional<int> dim, ReduceOptions options) {
+  return reduce(op, x, Reduced(name, x.shape(), dim ? Dims(*dim) : Dims(), options.keepdim), DType::i64);
+}
+
+Tensor quantify(const char* name, ReduceOp op, const Tensor& x, const Dims& dims, ReduceOptions options) {
+  const Reduced axes(name, x.shape(), dims, options.keepdim);
+  if (axes.length == 0) return full(axes.result, op == ReduceOp::min, {.device = x.device()});
+  return reduce(op, to(x, DType::boolean), axes, DType::boolean);
+}
+
+/// `x` minus its mean, in the compute type. Two passes keep the variance of values far from zero accurate.
+Tensor centred(const Tensor& x, Reduced axes) {
+  const NoGrad no_grad;
+  axes.result = axes.kept;
+  return x - reduce(ReduceOp::sum, x, axes, compute_type(x.dtype()), static_cast<double>(axes.length));
+}
+
+/// The variance or, with `is_root`, the standard deviation.
+Tensor dispersion(const char* name, const Tensor& x, const Dims& dims, VarianceOptions options, bool is_root) {
+  require_floating_point(name, x.dtype());
+  const Reduced axes(name, x.shape(), dims, options.keepdim);
+  const double divisor = std::max(static_cast<double>(axes.length) - options.correction, 0.0);
+  const Tensor deviations = centred(x, axes);
+  Tensor result = reduce(ReduceOp::sum_squares, deviations, axes, deviations.dtype(), divisor);
+  if (is_root) result = sqrt(result);
+  if (wants_grad(x)) {
+    record(name, result, {x},
+           [kept = axes.kept, divisor, deviations = Saved(deviations),
+            root = Saved(is_root ? result : Tensor())](Backward& pass) {
+             const Tensor& y = pass.unpack(root);
+             const Tensor factor = y.defined() ? where(y == 0, 0, pass.grad() / y) : pass.grad() * 2;
+             pass.give(0, pass.unpack(deviations) * reshape(factor / divisor, kept));
+           });
+  }
+  return to(result, x.dtype());
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  const Reduced axes("sum", impl(x).shape, dims, options.keepdim);
+  Tensor result = reduce(ReduceOp::sum, x, axes, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+  if (wants_grad(x)) {
+    record("sum", result, {x},
+           [kept = axes.kept](Backward& pass) { pass.give(0, spread(pass.grad(), kept, pass.input(0).shape)); });
+  }
+  return result;
+}
+
+Tensor mean(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  require_floating_point("mean", x.dtype());
+  const Reduced axes("mean", impl(x).shape, dims, options.keepdim);
+  Tensor result = reduce(ReduceOp::sum, x, axes, x.dtype(), static_cast<double>(axes.length));
+  if (wants_grad(x)) {
+    record("mean", result, {x}, [kept = axes.kept, length = axes.length](Backward& pass) {
+      pass.give(0, spread(pass.grad() / length, kept, pass.input(0).shape));
+    });
+  }
+  return result;
+}
+
+Tensor var(const Tensor& x, const Dims& dims, VarianceOptions options) {
+  return dispersion("var", x, dims, options, false);
+}
+
+Tensor stddev(const Tensor& x, const Dims& dims, VarianceOptions options) {
+  return dispersion("stddev", x, dims, options, true);
+}
+
+Tensor norm(const Tensor& x) {
+  require_floating_point("norm", x.dtype());
+  const Tensor result =
+      sqrt(reduce(ReduceOp::sum_squares, x, Reduced("norm", x.shape(), {}, false), compute_type(x.dtype())));
+  if (wants_grad(x)) {
+    record("norm", result, {x}, [x = Saved(x), result = Saved(result)](Backward& pass) {
+      const Tensor& y = pass.unpack(result);
+      pass.give(0, pass.unpack(x) * where(y == 0, 0, pass.grad() / y));
+    });
+  }
+  return to(result, x.dtype());
+}
+
+Tensor amax(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  return extreme("amax", ReduceOp::max, x, dims, options);
+}
+
+Tensor amin(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  return extreme("amin", ReduceOp::min, x, dims, options);
+}
+
+Tensor max(const Tensor& x) { return extreme("max", ReduceOp::max, x, {}, {}); }
+
+Tensor min(const Tensor& x) { return extreme("min", ReduceOp::min, x, {}, {}); }
+
+Tensor argmax(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
+  return position_of("argmax", ReduceOp::argmax, x, dim, options);
+}
+
+Tensor argmin(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
+  return position_of("argmin", ReduceOp::argmin, x, dim, options);
+}
+
+Tensor all(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  return quantify("all", ReduceOp::min, x, dims, options);
+}
+
+Tensor any(const Tensor& x, const Dims& dims, ReduceOptions options) {
+  return quantify("any", ReduceOp::max, x, dims, options);
+}
+
+bool equal(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && all(a == b).item<bool>(); }
+
+bool allclose(const Tensor& a, const Tensor& b, ToleranceOptions options) {
+  const NoGrad no_grad;
+  const Tensor x = to(a, DType::f64), y = to(b, DType::f64);
+  Tensor is_close = (x == y) | (isfinite(y) & (abs(x - y) <= options.atol + options.rtol * abs(y)));
+  if (options.equal_nan) is_close = is_close | (isnan(x) & isnan(y));
+  return all(is_close).item<bool>();
+}
+
+}  // namespace sheaf

@@ -1,0 +1,104 @@
+#include "core/ops/selection.h"
+
+#include <algorithm>
+
+#include "core/autograd/node.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::detail {
+namespace {
+
+template <class T>
+void check_range(const char* op, const Tensor& positions, std::int64_t size, int axis) {
+  const Tensor packed = contiguous(positions);
+  for (const T position : std::span(packed.data<T>(), static_cast<std::size_t>(packed.numel()))) {
+    wrap_position(op, position, size, axis);
+  }
+}
+
+}  // namespace
+
+/// A selection in a gradient rule, which must notice if the positions change before it runs.
+class Selection::Kept {
+ public:
+  explicit Kept(const Selection& selection) : selection_(selection) {
+    for (const Choice& choice : selection.choices_) versions_.emplace_back(choice.positions);
+  }
+
+  const Selection& unpack(const Backward& pass) const {
+    for (const Saved& positions : versions_) pass.unpack(positions);
+    return selection_;
+  }
+
+ private:
+  Selection selection_;
+  PoolVector<Saved> versions_;
+};
+
+void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positions) {
+  const TensorImpl& given = impl(positions);
+  if (given.dtype != DType::i64 && given.dtype != DType::i32) {
+    fail("{}: positions must be i64 or i32, got {}; convert them with to()", op_, given.dtype);
+  }
+  if (given.device.is_cpu()) {
+    (given.dtype == DType::i64 ? check_range<std::int64_t> : check_range<std::int32_t>)(op_, positions,
+                                                                                        indexed.shape[axis], axis);
+  } else {
+    require_same_device(op_, indexed, given);
+    if (indexed.shape[axis] == 0 && given.numel > 0)
+      fail("{}: axis {} has size 0, so every index is out of range", op_, axis);
+  }
+  const bool is_at_hand = given.device == indexed.device || indexed.device.is_cpu();
+  // A write must not change its own positions.
+  choices_.push_back({axis, is_at_hand ? safe_from_writes(positions, indexed) : to(positions, indexed.device)});
+}
+
+void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
+  Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
+  if (job.loop.numel == 0) return;
+  job.loop.add(dense);
+  LoopOperand& places = job.loop.operands[job.loop.count++];
+  places.data = indexed.data;
+  places.dtype = indexed.dtype;
+  for (int axis = 0; axis < shape_.size(); ++axis) {
+    places.strides[axis] = walks_[axis] < 0 ? 0 : indexed.strides[static_cast<int>(walks_[axis])];
+  }
+  for (const Choice& choice : choices_) {
+    job.axes[job.loop.count - 2] = {indexed.shape[choice.axis], indexed.strides[choice.axis]};
+    job.loop.add(impl(choice.positions));
+  }
+  job.loop.simplify();
+  backend(indexed.device).index(job);
+}
+
+Tensor Selection::read(const Tensor& indexed) const {
+  Tensor result = allocate(shape_, impl(indexed).dtype, impl(indexed).device);
+  run(IndexMode::read, impl(result), impl(indexed));
+  if (wants_grad(indexed)) {
+    record(op_, result, {indexed}, [kept = Kept(*this)](Backward& pass) {
+      const Selection& selection = kept.unpack(pass);
+      pass.produce(0, [&](const Tensor& out, bool add) {
+        if (!add) fill_elements(impl(out), 0);
+        selection.run(IndexMode::add, impl(pass.grad()), impl(out));
+      });
+    });
+  }
+  return result;
+}
+
+void Selection::record_write(IndexMode mode, const Tensor& result, const Tensor& before, const Tensor& values) const {
+  record(op_, result, {before, values}, [mode, kept = Kept(*this)](Backward& pass) {
+    const Selection& selection = kept.unpack(pass);
+    if (pass.needs(1)) pass.give(1, selection.read(pass.grad()));
+    if (mode == IndexMode::add) return pass.give(0, pass.grad());
+    if (!pass.needs(0)) return;
+    Tensor rest = clone(pass.grad());
+    selection.run(IndexMode::write, impl(zeros({}, rest.options())), impl(rest));
+    pass.give(0, std::move(rest));
+  });
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// The places in a tensor that tensors of positions pick out. All indexed reads and writes come down to one.
+
+#include "core/backend/backend.h"
+#include "core/tensor/impl.h"
+
+namespace sheaf::detail {
+
+/// Relates a dense tensor of shape `shape` to an indexed one: each dense axis either walks along an indexed axis or
+/// only along the tensors of positions, which choose the coordinate on the other indexed axes.
+class Selection {
+ public:
+  /// `walks[i]` is the indexed axis that dense axis `i` walks along, or -1.
+  Selection(const char* op, const Shape& shape, const Shape& walks) : op_(op), shape_(shape), walks_(walks) {}
+
+  const Shape& shape() const { return shape_; }
+
+  /// Lets `positions`, which broadcasts to `shape`, choose along `axis` of `indexed`. Checks it, and moves it to that
+  /// tensor's device.
+  void choose(const TensorImpl& indexed, int axis, const Tensor& positions);
+
+  /// The selected elements of `indexed`, with their gradient.
+  Tensor read(const Tensor& indexed) const;
+  /// Records nothing. `dense` broadcasts to `shape`, and has the type and device of `indexed`.
+  void run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const;
+  /// Records that `result` is `before` with `values` written or added at these places.
+  void record_write(IndexMode mode, const Tensor& result, const Tensor& before, const Tensor& values) const;
+
+ private:
+  class Kept;
+
+  struct Choice {
+    int axis;
+    Tensor positions;
+  };
+
+  const char* op_;
+  Shape shape_, walks_;
+  PoolVector<Choice> choices_;
+};
+
+}  // namespace sheaf::detail

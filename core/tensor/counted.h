@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "core/tensor/host_pool.h"
+
+namespace sheaf::detail {
+
+/// The base of pooled objects that count their own references. A new one has one.
+class Counted : public Pooled {
+ public:
+  Counted() = default;
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+
+  int references() const { return references_.load(std::memory_order_acquire); }
+  void add_reference() { references_.fetch_add(1, std::memory_order_relaxed); }
+  /// True if that was the last one. A sole owner has nobody to race with, and skips the atomic write.
+  bool drop_reference() { return references() == 1 || references_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+
+ private:
+  std::atomic<int> references_ = 1;
+};
+
+/// Owns one reference to a Counted `T`, which ends by `destroy(T*)`.
+template <class T>
+class Ref {
+ public:
+  Ref() = default;
+  /// Takes over the reference of a new object.
+  explicit Ref(T* object) : object_(object) {}
+  Ref(const Ref& other) : object_(other.object_) {
+    if (object_ != nullptr) object_->add_reference();
+  }
+  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() {
+    if (object_ != nullptr && object_->drop_reference()) destroy(object_);
+  }
+
+  T* get() const { return object_; }
+  T* operator->() const { return object_; }
+  T& operator*() const { return *object_; }
+  explicit operator bool() const { return object_ != nullptr; }
+  bool operator==(const Ref&) const = default;
+
+ private:
+  T* object_ = nullptr;
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,89 @@
+#include "core/tensor/impl.h"
+
+#include <algorithm>
+
+#include "core/autograd/leaf.h"
+#include "core/autograd/node.h"
+#include "core/backend/backend.h"
+#include "core/fail.h"
+
+namespace sheaf::detail {
+
+// An empty tensor gets memory too: that checks its device, and no kernel ever sees a null pointer.
+Storage::Storage(Device where, std::size_t size) : bytes(std::max<std::size_t>(size, 1)), device(where) {
+  data = backend(device).allocate(device, bytes);
+}
+
+Storage::~Storage() { backend(device).release(device, data, bytes); }
+
+TensorImpl::TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps,
+                       bool detached)
+    : storage(std::move(memory)),
+      data(first),
+      device(storage->device),
+      dtype(type),
+      is_detached(detached),
+      shape(sizes),
+      strides(steps) {
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1 && strides[axis] != numel) is_contiguous = false;
+    numel *= shape[axis];
+  }
+  if (numel == 0) is_contiguous = true;
+  if (is_detached) storage->detached.fetch_add(1, std::memory_order_relaxed);
+}
+
+TensorImpl::~TensorImpl() {
+  if (is_detached) storage->detached.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void retain(TensorImpl* impl) noexcept { impl->add_reference(); }
+
+void release(TensorImpl* impl) noexcept {
+  if (impl->drop_reference()) delete impl;
+}
+
+void refuse_undefined() {
+  fail(
+      "a tensor is undefined: it was never assigned, was moved from, or is an absent gradient; test it with defined()");
+}
+
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides = shape;
+  std::int64_t step = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = step;
+    step *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  const auto bytes = static_cast<std::size_t>(shape.numel()) * element_size(dtype);
+  Ref<Storage> storage(new Storage(device, bytes));
+  void* data = storage->data;
+  return TensorAccess::adopt(new TensorImpl(std::move(storage), data, dtype, shape, contiguous_strides(shape), false));
+}
+
+Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
+  // An empty view keeps its base's address, since its own may lie outside the storage.
+  void* first = std::find(shape.begin(), shape.end(), 0) == shape.end() ? base.at(offset) : base.data;
+  return TensorAccess::adopt(new TensorImpl(base.storage, first, base.dtype, shape, strides, base.is_detached));
+}
+
+Tensor detached_alias(const TensorImpl& base) {
+  return TensorAccess::adopt(new TensorImpl(base.storage, base.data, base.dtype, base.shape, base.strides, true));
+}
+
+void repoint(TensorImpl& tensor, const TensorImpl& contents) {
+  if (tensor.is_detached) tensor.storage->detached.fetch_sub(1, std::memory_order_relaxed);
+  tensor.is_detached = false;
+  tensor.storage = contents.storage;
+  tensor.data = contents.data;
+  tensor.device = contents.device;
+  tensor.dtype = contents.dtype;
+  tensor.strides = contents.strides;
+  tensor.is_contiguous = contents.is_contiguous;
+}
+
+}  // namespace sheaf::detail

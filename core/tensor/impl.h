@@ -1,0 +1,119 @@
+#pragma once
+
+// What a Tensor handle points to.
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "core/tensor/counted.h"
+#include "sheaf/tensor.h"
+
+namespace sheaf {
+class Generator;
+}
+
+namespace sheaf::detail {
+
+class Node;
+struct Leaf;
+void destroy(Node* node) noexcept;
+
+/// A block of device memory that views share.
+struct Storage : Counted {
+  Storage(Device where, std::size_t size);
+  ~Storage();
+
+  std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  /// Every write calls this, which is how autograd and DataParallel see changes. Threads that write to different
+  /// rows may lose a count, but not the change.
+  void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
+
+  void* data;
+  std::size_t bytes;
+  Device device;
+  /// How many of the references are from detached tensors.
+  std::atomic<int> detached = 0;
+
+ private:
+  std::atomic<std::uint64_t> version_ = 0;
+};
+
+inline void destroy(Storage* storage) noexcept { delete storage; }
+
+struct TensorImpl : Counted {
+  TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps, bool detached);
+  ~TensorImpl();
+
+  int rank() const { return shape.size(); }
+  /// The address of the element that is `offset` after the first.
+  void* at(std::int64_t offset) const {
+    return static_cast<char*>(data) + offset * static_cast<std::int64_t>(element_size(dtype));
+  }
+
+  Ref<Storage> storage;
+  void* data;
+  std::int64_t numel = 1;
+  Device device;
+  DType dtype;
+  bool is_contiguous = true;
+  /// Made by `detach`, or a view of such a tensor: it has no part in the history of the others on its storage.
+  bool is_detached;
+  bool requires_grad = false;
+  /// How many DataParallels hold copies of this tensor.
+  std::atomic<int> replications = 0;
+  Shape shape, strides;
+
+  /// The op that produced this tensor, and which of its outputs this is.
+  Ref<Node> grad_fn;
+  int output = 0;
+  /// Present once a leaf has required a gradient.
+  std::unique_ptr<Leaf> leaf;
+};
+
+struct TensorAccess {
+  static TensorImpl* pointer(const Tensor& tensor) { return tensor.impl_; }
+  /// Takes over one reference.
+  static Tensor adopt(TensorImpl* impl) {
+    Tensor tensor;
+    tensor.impl_ = impl;
+    return tensor;
+  }
+  static const Tensor& state(const Generator& generator);
+};
+
+[[noreturn]] void refuse_undefined();
+/// On a DataParallel worker, that device's copy of `source`. Elsewhere, `source`.
+TensorImpl& local_copy(TensorImpl& source);
+
+/// The way in to a tensor. Since every op comes through here, every op sees a replica's own parameters.
+inline TensorImpl& impl(const Tensor& tensor) {
+  TensorImpl* pointer = TensorAccess::pointer(tensor);
+  if (pointer == nullptr) refuse_undefined();
+  return pointer->replications.load(std::memory_order_relaxed) == 0 ? *pointer : local_copy(*pointer);
+}
+
+/// Another handle to `tensor`.
+inline Tensor handle(TensorImpl& tensor) {
+  tensor.add_reference();
+  return TensorAccess::adopt(&tensor);
+}
+
+Shape contiguous_strides(const Shape& shape);
+
+/// A new contiguous tensor, uninitialised.
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+
+/// A tensor on `base`'s storage, starting `offset` elements after it, with no history.
+Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset = 0);
+Tensor detached_alias(const TensorImpl& base);
+
+/// True when nothing else can see this tensor or its memory, so that it can be overwritten or given away.
+inline bool is_exclusive(const TensorImpl& tensor) {
+  return tensor.references() == 1 && tensor.storage->references() == 1 && tensor.is_contiguous;
+}
+
+/// Makes `tensor` itself, and so every handle to it, use the memory and type of `contents`. For `Module::to`.
+void repoint(TensorImpl& tensor, const TensorImpl& contents);
+
+}  // namespace sheaf::detail

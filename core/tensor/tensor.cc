@@ -1,0 +1,44 @@
+// The methods of Tensor that describe it and read it. The rest are in methods.cc and beside their ops.
+
+#include "sheaf/tensor.h"
+
+#include <cstring>
+
+#include "core/tensor/axes.h"
+#include "core/tensor/impl.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops/copy.h"
+
+namespace sheaf {
+
+using detail::impl;
+
+Shape Tensor::shape() const { return impl(*this).shape; }
+Shape Tensor::strides() const { return impl(*this).strides; }
+int Tensor::dim() const { return impl(*this).rank(); }
+std::int64_t Tensor::size(int dim) const { return impl(*this).shape[detail::wrap_dim("size", dim, this->dim())]; }
+std::int64_t Tensor::numel() const { return impl(*this).numel; }
+DType Tensor::dtype() const { return impl(*this).dtype; }
+Device Tensor::device() const { return impl(*this).device; }
+bool Tensor::is_contiguous() const { return impl(*this).is_contiguous; }
+
+void Tensor::read(DType dtype, void* out) const {
+  if (numel() == 0) return;
+  const NoGrad no_grad;
+  const Tensor host = sheaf::contiguous(sheaf::to(*this, device().is_cpu() ? device() : Device(), dtype));
+  std::memcpy(out, impl(host).data, static_cast<std::size_t>(numel()) * element_size(dtype));
+}
+
+void Tensor::read_item(DType dtype, void* out) const {
+  if (numel() != 1) detail::fail("item: needs exactly one element, got shape {}; use to_vector", shape());
+  read(dtype, out);
+}
+
+void* Tensor::address(DType dtype, bool for_writing) const {
+  const detail::TensorImpl& self = impl(*this);
+  if (dtype != self.dtype) detail::fail("data: the tensor holds {}, not {}; convert it with to()", self.dtype, dtype);
+  if (for_writing) self.storage->mark_changed();
+  return self.data;
+}
+
+}  // namespace sheaf

@@ -1,0 +1,1 @@
+sheaf_test(tensor tensor_test.cc)
