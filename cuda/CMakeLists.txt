@@ -1,1 +1,33 @@
-sheaf_layer(no_cuda ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc)
+option(SHEAF_CUDA_RELEASE "Build for every GPU from sm_75 up, not only for this machine's" OFF)
+
+sheaf_public_headers(include)
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
+
+set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/no_nccl.cc)
+if(SHEAF_GPU_BACK_END STREQUAL "none")
+  sheaf_layer(no_cuda ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
+  return()
+endif()
+
+set(kernels adam extractor index map map_packed nonzero radix_sort random reduce sort)
+list(TRANSFORM kernels REPLACE ".+" "kernels/\\0.cu")
+if(SHEAF_HAS_NCCL)
+  set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/nccl_communicator.cc)
+endif()
+sheaf_layer(cuda
+  allocator.cc check.cc cuda_backend.cc gemm.cc gpu_state.cc queue.cc staging.cc streams.cc ${kernels}
+  ${SHEAF_NCCL_SOURCE})
+target_link_libraries(sheaf_cuda PRIVATE sheaf_cuda_headers)
+
+if(SHEAF_GPU_BACK_END STREQUAL "simulated")
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-unknown-pragmas)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/simulator ${PROJECT_BINARY_DIR}/simulator)
+  return()
+endif()
+
+target_sources(sheaf_cuda PRIVATE shared_library.cc)
+set_source_files_properties(shared_library.cc PROPERTIES
+  COMPILE_DEFINITIONS SHEAF_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+sheaf_compile_with_nvcc(sheaf_cuda)
+# The static runtime loads the driver itself, so a program starts on a machine that has none.
+target_link_libraries(sheaf PRIVATE CUDA::cudart_static)

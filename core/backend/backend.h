@@ -196,6 +196,10 @@ class Backend {
   ~Backend() = default;
 };
 
+class StreamScope;
+/// This thread's innermost `gpu::StreamGuard`. A worker takes its caller's while it works for it, to share its streams.
+inline thread_local const StreamScope* stream_scope = nullptr;
+
 Backend& cpu_backend();
 /// Defined by `cuda/`, or by no_cuda.cc in a build without it, as is `gpu::device_count`.
 Backend& cuda_backend();

@@ -9,6 +9,10 @@
 #include "core/kernels/portable.h"
 #include "sheaf/dtype.h"
 
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
 namespace sheaf::detail {
 
 struct Half {
@@ -29,10 +33,14 @@ SHEAF_INLINE To bits_as(From from) {
 SHEAF_INLINE float widen(BFloat16 x) { return bits_as<float>(std::uint32_t{x.bits} << 16); }
 
 SHEAF_INLINE float widen(Half x) {
+#ifdef __CUDA_ARCH__
+  return __half2float(__ushort_as_half(x.bits));
+#else
   const std::uint32_t magnitude = x.bits & 0x7fffU;
   const std::uint32_t rebiased = (magnitude << 13) + (magnitude >= 0x7c00U ? 224U << 23 : 112U << 23);
   const auto subnormal = bits_as<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
   return bits_as<float>((magnitude < 0x400U ? subnormal : rebiased) | (std::uint32_t{x.bits} & 0x8000U) << 16);
+#endif
 }
 
 /// Drops the low `Shift` bits, rounding to the nearest and ties to even.
@@ -47,6 +55,9 @@ SHEAF_INLINE BFloat16 to_bfloat16(float x) {
 }
 
 SHEAF_INLINE Half to_half(float x) {
+#ifdef __CUDA_ARCH__
+  return {__half_as_ushort(__float2half_rn(x))};
+#else
   const auto bits = bits_as<std::uint32_t>(x);
   const std::uint32_t magnitude = bits & 0x7fffffffU;
   // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so this addition does the rounding.
@@ -54,6 +65,7 @@ SHEAF_INLINE Half to_half(float x) {
   const std::uint32_t finite = magnitude < 113U << 23 ? subnormal : round_off<13>(magnitude - (112U << 23));
   const std::uint32_t special = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
   return {static_cast<std::uint16_t>((magnitude < 143U << 23 ? finite : special) | (bits >> 16 & 0x8000U))};
+#endif
 }
 
 template <class T>

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sheaf::detail::cu {
+
+/// The first bad index that a GPU's kernels have met. It lies in pinned host memory, so checking it costs no copy.
+struct Fault {
+  /// Set by the one thread that may fill in the rest.
+  unsigned claimed;
+  std::int64_t position, size;
+  /// Written last. A host address, which the device only carries.
+  const char* op;
+};
+
+}  // namespace sheaf::detail::cu

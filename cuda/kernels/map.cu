@@ -1,0 +1,100 @@
+// Element-wise ops: the choice of a path, and the general one.
+
+#include "core/kernels/scalar_functors.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/kernels/map.h"
+#include "cuda/kernels/packed.cuh"
+#include "cuda/kernels/strided.cuh"
+
+namespace sheaf::detail::cu {
+namespace {
+
+using MapLoop = StridedLoop<1 + max_map_inputs>;
+
+template <class Functor, class T>
+__device__ __forceinline__ T evaluate_if_defined(const T* inputs) {
+  if constexpr (std::floating_point<T> || Functor::accepts_integers) {
+    return scalar_math::evaluate<Functor>(inputs);
+  } else {
+    return 0;
+  }
+}
+
+/// One kernel for each compute type serves every op: all threads take the same case.
+template <class T>
+__global__ void map_strided_kernel(MapOp op, const __grid_constant__ MapLoop loop) {
+  for (std::int64_t element = first_item(); element < loop.numel; element += item_step()) {
+    const auto place = loop.locate(element);
+    T inputs[max_map_inputs], result = 0;
+#pragma unroll
+    for (int i = 0; i < max_map_inputs; ++i) inputs[i] = loop.load<T>(1 + i, place);
+    switch (op) {
+#define SHEAF_CASE(Functor, name) \
+  case MapOp::name: result = evaluate_if_defined<scalar_math::Functor>(inputs); break;
+      SHEAF_MAP_OPS(SHEAF_CASE)
+#undef SHEAF_CASE
+    }
+    loop.store(place, result);
+  }
+}
+
+__global__ void iota_kernel(std::int64_t* out, std::int64_t numel) {
+  for (std::int64_t i = first_item(); i < numel; i += item_step()) out[i] = i;
+}
+
+void map_strided(const Queue& queue, MapOp op, DType compute, const Loop& loop) {
+  const auto kernel = with_compute_type(compute, [](auto type) { return &map_strided_kernel<decltype(type)>; });
+  launch(name_of(op), queue, grid_for(queue, loop.numel), kernel, op, MapLoop(loop));
+}
+
+/// `count` elements of a loop with one axis.
+Loop part_of(Loop loop, std::int64_t first, std::int64_t count) {
+  loop.numel = loop.shape[0] = count;
+  for (LoopOperand& operand : std::span(loop.operands, static_cast<std::size_t>(loop.count))) {
+    if (operand.data == nullptr) continue;
+    const auto size = static_cast<std::int64_t>(element_size(operand.dtype));
+    operand.data = static_cast<char*>(operand.data) + first * operand.strides[0] * size;
+  }
+  return loop;
+}
+
+bool is_plain_copy(MapOp op, const Loop& loop) {
+  const LoopOperand &to = loop.operands[0], &from = loop.operands[1];
+  return op == MapOp::copy && loop.rank == 1 && to.dtype == from.dtype && to.strides[0] == 1 && from.strides[0] == 1 &&
+         to.data != from.data;
+}
+
+}  // namespace
+
+const char* name_of(MapOp op) {
+#define SHEAF_NAME(Functor, name) #name,
+  static constexpr const char* names[] = {SHEAF_MAP_OPS(SHEAF_NAME)};
+#undef SHEAF_NAME
+  return names[static_cast<int>(op)];
+}
+
+void CudaBackend::map(MapOp op, DType compute, const Loop& loop) {
+  const Queue queue(loop.device);
+  if (map_packed(queue, op, compute, loop)) return;
+  // Below this, a launch costs more than the slower path does.
+  constexpr std::int64_t large = 1 << 15;
+  if (loop.rank == 1 && loop.numel >= large) {
+    if (is_plain_copy(op, loop)) {
+      const std::size_t bytes = static_cast<std::size_t>(loop.numel) * element_size(loop.operands[0].dtype);
+      return check("copy", cudaMemcpyAsync(loop.operands[0].data, loop.operands[1].data, bytes,
+                                           cudaMemcpyDeviceToDevice, queue.stream));
+    }
+    const std::int64_t tail = loop.numel % pack_size<Half>, body = loop.numel - tail;
+    if (tail > 0 && map_packed(queue, op, compute, part_of(loop, 0, body))) {
+      return map_strided(queue, op, compute, part_of(loop, body, tail));
+    }
+  }
+  map_strided(queue, op, compute, loop);
+}
+
+void CudaBackend::iota(Device device, std::int64_t* out, std::int64_t numel) {
+  const Queue queue(device);
+  launch("arange", queue, grid_for(queue, numel), iota_kernel, out, numel);
+}
+
+}  // namespace sheaf::detail::cu

@@ -1,0 +1,58 @@
+// Element-wise ops on f32, f16 and bf16 rows: a kernel for each functor and type.
+
+#include "core/kernels/scalar_functors.h"
+#include "cuda/kernels/map.h"
+#include "cuda/kernels/packed.cuh"
+
+namespace sheaf::detail::cu {
+namespace {
+
+template <class Stored>
+using MapLoop = PackedLoop<Stored, 1 + max_map_inputs>;
+
+template <class Functor, class Stored>
+__global__ void map_packed_kernel(const __grid_constant__ MapLoop<Stored> loop) {
+  using Values = typename MapLoop<Stored>::Values;
+  using Result = std::conditional_t<Functor::domain == Domain::test, bool, Stored>;
+  for (std::int64_t pack = first_item(); pack < loop.packs; pack += item_step()) {
+    const auto place = loop.locate(pack);
+    Values inputs[Functor::inputs], results;
+#pragma unroll
+    for (int i = 0; i < Functor::inputs; ++i) inputs[i] = loop.load(1 + i, place);
+#pragma unroll
+    for (int lane = 0; lane < pack_size<Stored>; ++lane) {
+      float arguments[Functor::inputs];
+      for (int i = 0; i < Functor::inputs; ++i) arguments[i] = inputs[i].lanes[lane];
+      results.lanes[lane] = scalar_math::evaluate<Functor>(arguments);
+    }
+    loop.template store<Result>(place, results);
+  }
+}
+
+template <class Stored>
+void run(const Queue& queue, MapOp op, const Loop& loop) {
+#define SHEAF_KERNEL(Functor, name) map_packed_kernel<scalar_math::Functor, Stored>,
+  static void (*const kernels[])(MapLoop<Stored>) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
+#undef SHEAF_KERNEL
+  const MapLoop<Stored> packed(loop);
+  launch(name_of(op), queue, grid_for(queue, packed.packs), kernels[static_cast<int>(op)], packed);
+}
+
+bool gives_bool(MapOp op) {
+#define SHEAF_GIVES_BOOL(Functor, name) scalar_math::Functor::domain == Domain::test,
+  static constexpr bool table[] = {SHEAF_MAP_OPS(SHEAF_GIVES_BOOL)};
+#undef SHEAF_GIVES_BOOL
+  return table[static_cast<int>(op)];
+}
+
+}  // namespace
+
+bool map_packed(const Queue& queue, MapOp op, DType compute, const Loop& loop) {
+  const DType result = loop.operands[0].dtype, stored = gives_bool(op) ? loop.operands[1].dtype : result;
+  if (compute != DType::f32 || compute_type(stored) != DType::f32) return false;
+  if ((gives_bool(op) && result != DType::boolean) || !is_packable(loop, stored)) return false;
+  (stored == DType::f32 ? run<float> : stored == DType::f16 ? run<Half> : run<BFloat16>)(queue, op, loop);
+  return true;
+}
+
+}  // namespace sheaf::detail::cu

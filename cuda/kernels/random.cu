@@ -1,0 +1,61 @@
+// Random numbers: a thread for each Philox block, laid out as core/kernels/philox.h says.
+
+#include "core/kernels/philox.h"
+#include "core/kernels/scalar_functors.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/kernels/last_block.cuh"
+
+namespace sheaf::detail::cu {
+namespace {
+
+template <class Stored, class T>
+__device__ __forceinline__ void draw(const Random& job, const PhiloxBlock& bits, int first, T& even, T& odd) {
+  if constexpr (std::integral<Stored>) {
+    even = integer_sample(bits, first, job.low, job.range);
+    odd = integer_sample(bits, first + 1, job.low, job.range);
+  } else if (job.distribution == Distribution::uniform) {
+    even = uniform_sample<Stored>(bits, first);
+    odd = uniform_sample<Stored>(bits, first + 1);
+  } else {
+    even = uniform_sample<T>(bits, first);
+    odd = uniform_sample<T>(bits, first + 1);
+    scalar_math::box_muller(even, odd);
+  }
+}
+
+template <class Stored>
+__global__ void random_kernel(const __grid_constant__ Random job) {
+  constexpr int samples = samples_per_block<Stored>;
+  const std::uint64_t seed = job.state->seed, stream = job.state->stream, offset = job.state->offset;
+  const std::int64_t blocks = ceil_div(job.numel, samples);
+  auto* out = static_cast<Stored*>(job.out);
+  for (std::int64_t block = first_item(); block < blocks; block += item_step()) {
+    const PhiloxBlock bits = philox(seed, stream, offset + static_cast<std::uint64_t>(block));
+#pragma unroll
+    for (int i = 0; i < samples; i += 2) {
+      ComputeType<Stored> even = 0, odd = 0;
+      draw<Stored>(job, bits, i, even, odd);
+      const std::int64_t at = block * samples + i;
+      if (at < job.numel) out[at] = convert<Stored>(even);
+      if (at + 1 < job.numel) out[at + 1] = convert<Stored>(odd);
+    }
+  }
+  if (is_last_block(&job.state->scratch) && threadIdx.x == 0) {
+    job.state->offset = offset + static_cast<std::uint64_t>(blocks);
+  }
+}
+
+template <class Stored>
+void fill(const Random& job) {
+  const Queue queue(job.device);
+  launch("random", queue, grid_for(queue, ceil_div(job.numel, samples_per_block<Stored>)), random_kernel<Stored>, job);
+}
+
+}  // namespace
+
+void CudaBackend::random(const Random& job) {
+  if (job.distribution == Distribution::integer) return fill<std::int64_t>(job);
+  with_real_type(job.dtype, [&](auto type) { fill<decltype(type)>(job); });
+}
+
+}  // namespace sheaf::detail::cu

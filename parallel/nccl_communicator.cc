@@ -1,0 +1,207 @@
+// Collectives among GPUs. Each rank has a stream of its own, which forks from the device's current one and joins it
+// again, so a buffer needs no more care than an op's operand does.
+//
+// A failed collective never finishes and NCCL has no timeout. So while a communicator lives, every wait for one of its
+// GPUs polls `check_progress`, which aborts all ranks on an error or at the deadline.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "core/fail.h"
+#include "core/tensor/impl.h"
+#include "cuda/nccl_table.h"
+#include "cuda/queue.h"
+#include "parallel/communicator.h"
+
+namespace sheaf::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+Seconds read_timeout() {
+  const char* text = std::getenv("SHEAF_NCCL_TIMEOUT");
+  if (text == nullptr) return Seconds(600);
+  char* end = nullptr;
+  const double seconds = std::strtod(text, &end);
+  if (*end != '\0' || !(seconds > 0))
+    fail("NCCL: SHEAF_NCCL_TIMEOUT is a positive number of seconds, got \"{}\"", text);
+  return Seconds(seconds);
+}
+
+ncclDataType_t real_type(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return ncclFloat16;
+    case DType::bf16: return ncclBfloat16;
+    case DType::f32: return ncclFloat32;
+    default: return ncclFloat64;
+  }
+}
+
+struct Rank {
+  Device device;
+  cu::Gpu* gpu;
+  cu::OwnedStream stream;
+  /// Follows the latest collective.
+  cu::OwnedEvent done;
+  ncclComm_t comm = nullptr;
+};
+
+class NcclCommunicator final : public Communicator, cu::Watched {
+ public:
+  explicit NcclCommunicator(const std::vector<Device>& devices) {
+    for (const Device device : devices) {
+      if (!device.is_cuda() || std::ranges::count(devices, device) > 1) {
+        fail("NCCL: each rank needs a GPU of its own, which {} is not; list distinct cuda:N", device);
+      }
+      const cu::Queue queue(device);
+      ranks_.push_back({device, &queue.gpu, cu::make_stream(), cu::make_event()});
+    }
+    ncclUniqueId id;
+    require("start", api_.ncclGetUniqueId(&id));
+    // Only a non-blocking communicator can be aborted safely.
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    on_all_ranks("start", [&](Rank& rank, std::size_t i) {
+      return api_.ncclCommInitRankConfig(&rank.comm, static_cast<int>(ranks_.size()), id, static_cast<int>(i), &config);
+    });
+    for (const Rank& rank : ranks_) rank.gpu->watch(*this);
+  }
+
+  ~NcclCommunicator() override {
+    try {
+      for (const Rank& rank : ranks_) {
+        const cu::DeviceGuard guard(rank.device.index());
+        rank.gpu->wait("NCCL", rank.stream.get());
+      }
+    } catch (const Error&) {
+      // The work has failed, so there is nothing to wait for.
+    }
+    for (const Rank& rank : ranks_) rank.gpu->unwatch(*this);
+    // With no work left this only frees the ranks, and unlike ncclCommDestroy it cannot wait for one that has failed.
+    abort_ranks();
+  }
+
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+
+  // As bytes, since NCCL has no bool.
+  void broadcast(std::span<const Tensor> buffers) override {
+    collective("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+      const std::size_t bytes = static_cast<std::size_t>(buffer.numel) * element_size(buffer.dtype);
+      return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, 0, rank.comm, rank.stream.get());
+    });
+  }
+
+  void reduce(std::span<const Tensor> buffers) override {
+    collective("reduce", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+      return api_.ncclReduce(buffer.data, buffer.data, static_cast<std::size_t>(buffer.numel), real_type(buffer.dtype),
+                             ncclSum, 0, rank.comm, rank.stream.get());
+    });
+  }
+
+ private:
+  template <class Call>
+  void collective(const char* op, std::span<const Tensor> buffers, Call call) {
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw Error(failure_);
+    for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
+    on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i])); });
+    for (const Rank& rank : ranks_) {
+      const cu::Queue queue(rank.device);
+      cu::check(op, cudaEventRecord(rank.done.get(), rank.stream.get()));
+      cu::check(op, cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
+    }
+  }
+
+  static cudaStream_t compute_stream(const Rank& rank) { return StreamScope::current_pool(*rank.gpu).stream; }
+
+  /// Makes one call for each rank, as a group, and returns when NCCL has queued them all.
+  template <class Call>
+  void on_all_ranks(const char* op, Call call) {
+    const cu::DeviceGuard restore(ranks_.back().device.index());
+    started_ = Clock::now();
+    require(op, api_.ncclGroupStart());
+    // Nothing may throw until the group is closed again.
+    ncclResult_t result = ncclSuccess;
+    for (std::size_t i = 0; i < ranks_.size() && is_fine(result); ++i) {
+      const bool is_current = cu::succeeded(cudaSetDevice(ranks_[i].device.index()));
+      result = is_current ? call(ranks_[i], i) : ncclUnhandledCudaError;
+    }
+    cu::succeeded(cudaSetDevice(ranks_.back().device.index()));
+    const ncclResult_t closed = api_.ncclGroupEnd();
+    require(op, is_fine(result) ? closed : result);
+    for (const Rank& rank : ranks_) {
+      for (; state_of(op, rank) == ncclInProgress; std::this_thread::yield()) check_deadline(op, rank);
+    }
+  }
+
+  void check_progress() override {
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) return;
+    constexpr const char* op = "collective";
+    for (const Rank& rank : ranks_) {
+      state_of(op, rank);
+      if (is_overdue() && !cu::is_finished(op, cudaEventQuery(rank.done.get()))) check_deadline(op, rank);
+    }
+  }
+
+  ncclResult_t state_of(const char* op, const Rank& rank) {
+    ncclResult_t state = ncclSuccess;
+    require(op, api_.ncclCommGetAsyncError(rank.comm, &state));
+    require(op, state);
+    return state;
+  }
+
+  static bool is_fine(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
+  bool is_overdue() const { return Clock::now() - started_ > timeout_; }
+
+  void require(const char* op, ncclResult_t result) {
+    if (!is_fine(result)) give_up(op, api_.ncclGetErrorString(result));
+  }
+
+  void check_deadline(const char* op, const Rank& rank) {
+    if (!is_overdue()) return;
+    give_up(op,
+            fmt::format("{} is not done after {} s, the limit in SHEAF_NCCL_TIMEOUT", rank.device, timeout_.count()));
+  }
+
+  [[noreturn]] void give_up(const char* op, const std::string& reason) {
+    abort_ranks();
+    failure_ = fmt::format(
+        "NCCL {}: {}; all ranks were stopped, so make a new DataParallel, and set NCCL_DEBUG=WARN "
+        "to see the cause",
+        op, reason);
+    throw Error(failure_);
+  }
+
+  // As a group, since one rank's abort may wait for the others'.
+  void abort_ranks() noexcept {
+    api_.ncclGroupStart();
+    for (Rank& rank : ranks_) {
+      if (rank.comm != nullptr) api_.ncclCommAbort(std::exchange(rank.comm, nullptr));
+    }
+    api_.ncclGroupEnd();
+    cudaGetLastError();
+  }
+
+  const cu::Nccl& api_ = cu::Nccl::get();
+  Seconds timeout_ = read_timeout();
+  /// One thread at a time may be inside NCCL, and any thread may wait for a GPU.
+  std::mutex mutex_;
+  std::vector<Rank> ranks_;
+  Clock::time_point started_;
+  std::string failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& devices) {
+  return std::make_unique<NcclCommunicator>(devices);
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+// What a kernel sees, for the host compiler. Only one simulated thread runs at a time, so these are plain globals.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <type_traits>
+#include <utility>
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these are CUDA's names.
+
+#undef __grid_constant__
+#define __grid_constant__
+// A static variable could not be filled with NaN for each block.
+#undef __shared__
+#define __shared__ static_assert(false, "use block_shared<T>()");
+
+inline uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+/// Every thread of the block must reach the same one.
+void __syncthreads(int line = __builtin_LINE());
+inline void __threadfence() {}
+inline void __threadfence_system() {}
+
+inline unsigned atomicCAS(unsigned* word, unsigned expected, unsigned value) {
+  return std::exchange(*word, *word == expected ? value : *word);
+}
+
+inline unsigned atomicInc(unsigned* word, unsigned limit) {
+  return std::exchange(*word, *word >= limit ? 0 : *word + 1);
+}
+
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace sheaf::simulator {
+
+/// Counts the blocks that have started.
+inline std::uint64_t block_serial = 0;
+
+template <class T>
+T& block_shared() {
+  static_assert(sizeof(T) <= 48 << 10, "more shared memory needs an opt-in");
+  alignas(T) static unsigned char storage[sizeof(T)];
+  static std::uint64_t filled_for = 0;
+  if (std::exchange(filled_for, block_serial) != block_serial) std::memset(storage, 0xff, sizeof storage);
+  return *reinterpret_cast<T*>(storage);
+}
+
+/// Queues `thread`, to be called once for each thread of the grid.
+cudaError_t launch_grid(const cudaLaunchConfig_t& config, std::function<void()> thread);
+
+template <class... Parameters, class... Arguments>
+cudaError_t launch_kernel(const cudaLaunchConfig_t& config, void (*kernel)(Parameters...),
+                          const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ... + 0) <= 32764, "too many bytes of kernel arguments");
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...), "kernel arguments are copied as bytes");
+  return launch_grid(config, [kernel, arguments...] { kernel(arguments...); });
+}
+
+}  // namespace sheaf::simulator

@@ -1,0 +1,239 @@
+#include "tests/simulator/streams.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tests/simulator/memory.h"
+
+struct CUevent_st {
+  int device;
+  sheaf::simulator::Mark mark;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
+namespace sheaf::simulator {
+namespace {
+
+thread_local int captures_here = 0;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+/// The default streams come first. None is ever freed, so a mark stays good and a stale handle is recognised.
+std::deque<Stream>& streams() {
+  static auto& all = *[] {
+    auto* made = new std::deque<Stream>(max_devices);
+    for (int i = 0; i < max_devices; ++i) (*made)[static_cast<std::size_t>(i)].device = i;
+    return made;
+  }();
+  return all;
+}
+
+bool is_reached(Mark mark) { return mark.stream == nullptr || mark.stream->done >= mark.count; }
+
+void run_newest_first() {
+  std::vector<Stream*> busy;
+  for (Stream& stream : streams()) busy.push_back(&stream);
+  while (std::erase_if(busy, [](const Stream* stream) { return stream->tasks.empty(); }), !busy.empty()) {
+    Stream* newest = std::ranges::max(busy, {}, [](const Stream* stream) { return stream->tasks.front().ticket; });
+    if (!reach({newest, newest->done + 1})) std::erase(busy, newest);
+  }
+}
+
+bool run_until(Mark mark) {
+  if (machine().schedule == Schedule::early) run_newest_first();
+  return reach(mark);
+}
+
+cudaError_t health_of(Mark mark) {
+  return mark.stream != nullptr ? machine().health[mark.stream->device] : cudaSuccess;
+}
+
+cudaError_t block_until(Mark mark) {
+  require(run_until(mark), "the host waits for a collective that has failed, and would hang");
+  return health_of(mark);
+}
+
+// Work is never ready when first asked about. Asking again counts as waiting, or a polling loop would never end.
+cudaError_t poll(Mark mark) {
+  if (is_reached(mark)) return health_of(mark);
+  if (mark.stream->polled < mark.count) {
+    mark.stream->polled = mark.count;
+    return cudaErrorNotReady;
+  }
+  ++machine().counters.synchronisations;
+  return run_until(mark) ? health_of(mark) : cudaErrorNotReady;
+}
+
+Mark end_of(cudaStream_t handle) {
+  Stream& stream = resolve(handle);
+  require(!stream.capture, "a capturing stream was waited for, queried or marked with an event");
+  return stream.end();
+}
+
+template <class Resource>
+cudaError_t adopt(Resource** result, Resource* made) {
+  *result = made;
+  ++machine().counters.resources;
+  return cudaSuccess;
+}
+
+template <class Resource>
+cudaError_t destroy(Resource* resource) {
+  const auto lock = lock_machine();
+  delete resource;
+  --machine().counters.resources;
+  return cudaSuccess;
+}
+
+}  // namespace
+
+Stream& resolve(cudaStream_t handle, int device) {
+  Stream& stream = handle != nullptr ? *handle : streams()[static_cast<std::size_t>(device)];
+  require(!stream.is_destroyed, "a stream was used after cudaStreamDestroy");
+  return stream;
+}
+
+bool reach(Mark mark) {
+  while (!is_reached(mark)) {
+    Stream& stream = *mark.stream;
+    const Task& task = stream.tasks.front();
+    if (task.gate) {
+      require(!std::exchange(stream.is_blocked, true), "streams wait for each other in a circle");
+      const bool is_open = task.gate();
+      stream.is_blocked = false;
+      if (!is_open) return false;
+    }
+    if (task.work && machine().health[stream.device] == cudaSuccess) {
+      const Access access(stream.device);
+      task.work();
+    }
+    stream.tasks.pop_front();
+    ++stream.done;
+  }
+  return true;
+}
+
+bool is_capturing_here() { return captures_here > 0 && capture_mode != cudaStreamCaptureModeRelaxed; }
+
+cudaError_t launch_work(cudaStream_t stream, std::function<void()> work) {
+  return runtime_call([&] {
+    if (resolve(stream).device != current_device) return cudaErrorInvalidResourceHandle;
+    if (should_fail(Failure::launch)) return cudaErrorLaunchOutOfResources;
+    if (should_fail(Failure::crash))
+      work = [device = current_device] { machine().health[device] = cudaErrorLaunchFailure; };
+    ++machine().counters.launches;
+    resolve(stream).push(std::move(work));
+    return cudaSuccess;
+  });
+}
+
+}  // namespace sheaf::simulator
+
+using namespace sheaf::simulator;
+
+void CUstream_st::push(std::function<void()> work, std::function<bool()> gate) {
+  static std::uint64_t tickets = 0;
+  if (!capture) return tasks.push_back({std::move(work), std::move(gate), tickets++});
+  require(!gate, "a capture waits for work outside it");
+  capture->work.push_back(std::move(work));
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* result, unsigned flags) {
+  return runtime_call([&] {
+    require(flags == cudaStreamNonBlocking, "only non-blocking streams are simulated");
+    streams().emplace_back().device = current_device;
+    return adopt(result, &streams().back());
+  });
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return runtime_call([&] {
+    resolve(stream).is_destroyed = true;
+    --machine().counters.resources;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return runtime_call([&] {
+    ++machine().counters.synchronisations;
+    return block_until(end_of(stream));
+  });
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return runtime_call([&] { return poll(end_of(stream)); });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return runtime_call([&] {
+    resolve(stream).push({}, [mark = event->mark] { return reach(mark); });
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* result, unsigned /*flags*/) {
+  return runtime_call([&] { return adopt(result, new CUevent_st{current_device, {}}); });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return runtime_call([&] {
+    if (event->device != resolve(stream).device) return cudaErrorInvalidResourceHandle;
+    event->mark = end_of(stream);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return runtime_call([&] {
+    machine().counters.synchronisations += is_reached(event->mark) ? 0 : 1;
+    return block_until(event->mark);
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return runtime_call([&] { return poll(event->mark); });
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return runtime_call([&] {
+    require(mode == cudaStreamCaptureModeThreadLocal, "only thread-local capture is simulated");
+    if (stream == nullptr || stream->capture) return cudaErrorStreamCaptureUnsupported;
+    resolve(stream).capture = std::make_unique<CUgraph_st>();
+    ++captures_here;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* result) {
+  return runtime_call([&] {
+    if (!resolve(stream).capture || captures_here == 0) return cudaErrorStreamCaptureWrongThread;
+    --captures_here;
+    return adopt(result, stream->capture.release());
+  });
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* result, cudaGraph_t graph, unsigned long long /*flags*/) {
+  return runtime_call([&] { return adopt(result, new CUgraphExec_st{*graph}); });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  return launch_work(stream, [all = graph->work] {
+    for (const auto& work : all) work();
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return destroy(graph); }
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
