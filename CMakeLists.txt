@@ -20,6 +20,8 @@ sheaf_public_headers(include)
 
 add_subdirectory(core)
 add_subdirectory(cuda)
+add_subdirectory(nn)
+add_subdirectory(parallel)
 
 if(SHEAF_TESTS)
   enable_testing()

@@ -1,13 +1,16 @@
 sheaf_public_headers(include)
 
 sheaf_layer(core
-  fail.cc
+  fail.cc suggest.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc
   backend/loop.cc backend/runtime.cc
+  files/file.cc files/json.cc files/safetensors.cc files/structure.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
-  ops/random.cc ops/reductions.cc ops/search.cc ops/selection.cc ops/views.cc
+  ops/random.cc ops/reductions.cc ops/search.cc ops/selection.cc ops/subscript.cc ops/views.cc
   tensor/device.cc tensor/dtype.cc tensor/host_pool.cc tensor/impl.cc tensor/methods.cc tensor/print.cc
-  tensor/replica.cc tensor/shape.cc tensor/tensor.cc)
+  tensor/replica.cc tensor/shape.cc tensor/tensor.cc
+  tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/tree.cc
+  value/containers.cc value/print.cc value/value.cc)
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json)
 
 sheaf_layer(cpu

@@ -17,6 +17,10 @@ inline void require_floating_point(const char* op, DType dtype) {
   if (!is_floating_point(dtype)) fail("{}: needs a floating-point tensor, got {}; convert it with to()", op, dtype);
 }
 
+inline bool has_same_elements(const TensorImpl& a, const TensorImpl& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
+}
+
 /// Checks that `target` may be written in place, and returns whether the write is to be recorded.
 bool check_writable(const char* op, const TensorImpl& target, bool source_wants_grad);
 

@@ -201,8 +201,16 @@ Tensor map_span(MapOp op, Operands inputs) {
 
 int category(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == DType::boolean ? 0 : 1); }
 
-bool has_same_elements(const TensorImpl& a, const TensorImpl& b) {
-  return a.data == b.data && a.shape == b.shape && a.strides == b.strides;
+Plan plan_in_place(const char* name, MapOp op, Operands inputs) {
+  const TensorImpl& self = impl(*inputs[0].tensor());
+  Plan plan = make_plan(name, info(op).domain, inputs);
+  if (plan.device != self.device) refuse_devices(name, self.device, plan.device);
+  if (plan.shape != self.shape) fail("{}: a result of shape {} does not fit in {}", name, plan.shape, self.shape);
+  if (category(plan.result) > category(self.dtype)) {
+    fail("{}: a result of type {} does not fit in {}; use the out-of-place op", name, plan.result, self.dtype);
+  }
+  plan.wants_grad = check_writable(name, self, plan.wants_grad);
+  return plan;
 }
 
 }  // namespace
@@ -225,16 +233,14 @@ DType result_type(Operands operands) {
 
 Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op, inputs); }
 
+void check_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs) {
+  plan_in_place(name, op, inputs);
+}
+
 const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs) {
   const Tensor& target = *inputs.begin()->tensor();
   const TensorImpl& self = impl(target);
-  const Plan plan = make_plan(name, info(op).domain, inputs);
-  if (plan.device != self.device) refuse_devices(name, self.device, plan.device);
-  if (plan.shape != self.shape) fail("{}: a result of shape {} does not fit in {}", name, plan.shape, self.shape);
-  if (category(plan.result) > category(self.dtype)) {
-    fail("{}: a result of type {} does not fit in {}; use the out-of-place op", name, plan.result, self.dtype);
-  }
-  const bool is_recorded = check_writable(name, self, plan.wants_grad);
+  const Plan plan = plan_in_place(name, op, inputs);
 
   Tensor copies[max_map_inputs];
   std::array<Operand, max_map_inputs> safe = {0, 0, 0, 0};
@@ -243,7 +249,7 @@ const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Ope
     safe[count] = input;
     if (input.tensor() != nullptr && impl(*input.tensor()).storage == self.storage) {
       // A gradient rule needs the values from before the write.
-      if (is_recorded) {
+      if (plan.wants_grad) {
         safe[count] = copies[count] = clone(*input.tensor());
       } else if (!has_same_elements(impl(*input.tensor()), self)) {
         safe[count] = copies[count] = safe_from_writes(*input.tensor(), self);
@@ -251,7 +257,7 @@ const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Ope
     }
     ++count;
   }
-  if (is_recorded) {
+  if (plan.wants_grad) {
     become(target, map_span(op, {safe.data(), count}));
   } else {
     launch(op, plan, self, {safe.data(), count});

@@ -13,6 +13,8 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs);
 
 /// Writes the result over the first input, which is a tensor, and returns that. `name` is for errors.
 const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs);
+/// Throws what that would, and does nothing else.
+void check_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs);
 
 /// The type that these operands promote to. Within bool, integer or real, a tensor with axes outranks one without,
 /// and that outranks a number.

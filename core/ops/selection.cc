@@ -21,6 +21,16 @@ void check_range(const char* op, const Tensor& positions, std::int64_t size, int
 
 }  // namespace
 
+void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis) {
+  const TensorImpl& given = impl(positions);
+  if (given.dtype != DType::i64 && given.dtype != DType::i32) {
+    fail("{}: positions must be i64 or i32, got {}; convert them with to()", op, given.dtype);
+  }
+  if (size == 0 && given.numel > 0) fail("{}: axis {} has size 0, so every index is out of range", op, axis);
+  if (given.device.is_cuda()) return;
+  (given.dtype == DType::i64 ? check_range<std::int64_t> : check_range<std::int32_t>)(op, positions, size, axis);
+}
+
 /// A selection in a gradient rule, which must notice if the positions change before it runs.
 class Selection::Kept {
  public:
@@ -40,17 +50,8 @@ class Selection::Kept {
 
 void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positions) {
   const TensorImpl& given = impl(positions);
-  if (given.dtype != DType::i64 && given.dtype != DType::i32) {
-    fail("{}: positions must be i64 or i32, got {}; convert them with to()", op_, given.dtype);
-  }
-  if (given.device.is_cpu()) {
-    (given.dtype == DType::i64 ? check_range<std::int64_t> : check_range<std::int32_t>)(op_, positions,
-                                                                                        indexed.shape[axis], axis);
-  } else {
-    require_same_device(op_, indexed, given);
-    if (indexed.shape[axis] == 0 && given.numel > 0)
-      fail("{}: axis {} has size 0, so every index is out of range", op_, axis);
-  }
+  check_positions(op_, positions, indexed.shape[axis], axis);
+  if (given.device.is_cuda()) require_same_device(op_, indexed, given);
   const bool is_at_hand = given.device == indexed.device || indexed.device.is_cpu();
   // A write must not change its own positions.
   choices_.push_back({axis, is_at_hand ? safe_from_writes(positions, indexed) : to(positions, indexed.device)});

@@ -7,6 +7,9 @@
 
 namespace sheaf::detail {
 
+/// Checks the type of positions along an axis and, if they are on the CPU, their range.
+void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis);
+
 /// Relates a dense tensor of shape `shape` to an indexed one: each dense axis either walks along an indexed axis or
 /// only along the tensors of positions, which choose the coordinate on the other indexed axes.
 class Selection {

@@ -14,7 +14,14 @@ Storage::Storage(Device where, std::size_t size) : bytes(std::max<std::size_t>(s
   data = backend(device).allocate(device, bytes);
 }
 
-Storage::~Storage() { backend(device).release(device, data, bytes); }
+Storage::Storage(Ref<Storage> whole, void* first, std::size_t size)
+    : data(first), bytes(size), device(whole->device), whole_(std::move(whole)) {}
+
+Storage::~Storage() {
+  if (!whole_) backend(device).release(device, data, bytes);
+}
+
+void destroy(Storage* storage) noexcept { delete storage; }
 
 TensorImpl::TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps,
                        bool detached)

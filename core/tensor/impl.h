@@ -17,11 +17,15 @@ namespace sheaf::detail {
 
 class Node;
 struct Leaf;
+struct Storage;
 void destroy(Node* node) noexcept;
+void destroy(Storage* storage) noexcept;
 
 /// A block of device memory that views share.
 struct Storage : Counted {
   Storage(Device where, std::size_t size);
+  /// A part of `whole` that counts its changes by itself.
+  Storage(Ref<Storage> whole, void* first, std::size_t size);
   ~Storage();
 
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -37,9 +41,8 @@ struct Storage : Counted {
 
  private:
   std::atomic<std::uint64_t> version_ = 0;
+  Ref<Storage> whole_;
 };
-
-inline void destroy(Storage* storage) noexcept { delete storage; }
 
 struct TensorImpl : Counted {
   TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps, bool detached);

@@ -3,7 +3,14 @@
 // All of sheaf, except the opt-in <sheaf/gpu.h>.
 
 #include "sheaf/autograd.h"
+#include "sheaf/dist.h"
+#include "sheaf/files.h"
+#include "sheaf/nn.h"
 #include "sheaf/ops.h"
+#include "sheaf/optim.h"
+#include "sheaf/parallel.h"
 #include "sheaf/random.h"
 #include "sheaf/runtime.h"
 #include "sheaf/tensor.h"
+#include "sheaf/tensordict.h"
+#include "sheaf/value.h"

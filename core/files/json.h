@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "sheaf/shape.h"
+
+namespace sheaf::detail {
+
+using Json = nlohmann::json;
+
+/// Refuses bad syntax, repeated keys and nesting past `most_levels`, before it builds anything. `what` names the text.
+Json parse_json(std::string_view text, int most_levels, const char* what);
+
+/// A list of at most `max_rank` sizes.
+Shape parse_shape(const Json& json);
+
+/// Throws unless `text` is UTF-8, which JSON needs.
+const std::string& checked_text(const std::string& text);
+
+}  // namespace sheaf::detail

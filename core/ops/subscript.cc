@@ -1,0 +1,119 @@
+#include "core/ops/subscript.h"
+
+#include <algorithm>
+
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::detail {
+namespace {
+
+bool is_mask(const Index& index) {
+  return index.kind() == Index::Kind::tensor && index.tensor().dtype() == DType::boolean;
+}
+
+}  // namespace
+
+int axes_taken(const Index& index) {
+  if (index.kind() == Index::Kind::ellipsis || index.kind() == Index::Kind::new_axis) return 0;
+  return is_mask(index) ? index.tensor().dim() : 1;
+}
+
+Subscript::Subscript(const char* op, const Shape& shape, const Shape& strides, std::span<const Index> indices)
+    : op_(op), view_({}, {}) {
+  int left = shape.size(), ellipses = 0;
+  for (const Index& index : indices) {
+    left -= axes_taken(index);
+    ellipses += index.kind() == Index::Kind::ellipsis ? 1 : 0;
+  }
+  if (left < 0) fail("{}: the index takes {} axes but there are only {}", op, shape.size() - left, shape);
+  if (ellipses > 1) fail("{}: an index has at most one ellipsis, got {}", op, ellipses);
+
+  int axis = 0;
+  const auto add_axis = [&](std::int64_t size, std::int64_t stride) {
+    view_.shape.push_back(size);
+    view_.strides.push_back(stride);
+  };
+  const auto keep = [&](int count) {
+    for (; count > 0; --count, ++axis) add_axis(shape[axis], strides[axis]);
+  };
+  for (const Index& index : indices) {
+    switch (index.kind()) {
+      case Index::Kind::position:
+        view_.offset += wrap_position(op, index.position(), shape[axis], axis) * strides[axis];
+        ++axis;
+        break;
+      case Index::Kind::slice: {
+        const Range range(op, index.slice(), shape[axis]);
+        view_.offset += range.start * strides[axis];
+        add_axis(range.length, range.step * strides[axis++]);
+        break;
+      }
+      case Index::Kind::ellipsis: keep(left); break;
+      case Index::Kind::new_axis: add_axis(1, 1); break;
+      case Index::Kind::tensor:
+        if (is_mask(index)) {
+          choose_by_mask(index.tensor(), axes_between(shape, axis, axis + axes_taken(index)));
+          if (index.tensor().dim() == 0) add_axis(1, 1);
+        } else {
+          choices_.push_back({view_.shape.size(), index.tensor()});
+        }
+        keep(axes_taken(index));
+    }
+  }
+  keep(shape.size() - axis);
+}
+
+void Subscript::choose_by_mask(const Tensor& mask, const Shape& covered) {
+  if (mask.shape() != covered) fail("{}: a mask of shape {} does not match the axes {}", op_, mask.shape(), covered);
+  const Tensor coordinates = nonzero(mask.dim() == 0 ? unsqueeze(mask, 0) : mask);
+  for (int i = 0; i < coordinates.size(1); ++i) choices_.push_back({view_.shape.size() + i, select(coordinates, 1, i)});
+}
+
+// As in NumPy, the tensors broadcast together. Their shape replaces their axes if those are neighbours, and otherwise
+// comes first.
+int Subscript::arrange(Shape& shape, Shape& walks) const {
+  Shape block;
+  for (const Choice& choice : choices_) {
+    if (!broadcast_into(block, impl(choice.positions).shape)) {
+      fail("{}: index tensors of shapes {} and {} do not broadcast", op_, block, choice.positions.shape());
+    }
+  }
+  const bool are_neighbours = choices_.back().axis - choices_.front().axis + 1 == std::ssize(choices_);
+  const int before = are_neighbours ? choices_.front().axis : 0;
+  for (int axis = 0; axis < view_.shape.size(); ++axis) {
+    for (int i = 0; axis == before && i < block.size(); ++i) {
+      shape.push_back(block[i]);
+      walks.push_back(-1);
+    }
+    if (std::any_of(choices_.begin(), choices_.end(), [&](const Choice& c) { return c.axis == axis; })) continue;
+    shape.push_back(view_.shape[axis]);
+    walks.push_back(axis);
+  }
+  return shape.size() - before - block.size();
+}
+
+Shape Subscript::checked_shape() const {
+  if (!has_tensors()) return view_.shape;
+  for (const Choice& choice : choices_) check_positions(op_, choice.positions, view_.shape[choice.axis], choice.axis);
+  Shape shape, walks;
+  arrange(shape, walks);
+  return shape;
+}
+
+Selection Subscript::selection(const TensorImpl& viewed) const {
+  Shape shape, walks;
+  const int trailing = arrange(shape, walks);
+  Selection result(op_, shape, walks);
+  for (const Choice& choice : choices_) {
+    Layout aligned(impl(choice.positions));
+    for (int i = 0; i < trailing; ++i) {
+      aligned.shape.push_back(1);
+      aligned.strides.push_back(0);
+    }
+    result.choose(viewed, choice.axis, aligned.on(impl(choice.positions)));
+  }
+  return result;
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/fail.h"
+#include "core/suggest.h"
+#include "core/value/access.h"
+
+namespace sheaf {
+
+using detail::fail;
+using detail::Sequence;
+using detail::ValueAccess;
+
+int ValueAccess::depth(const Value& value) {
+  if (value.is<Tensor>()) return 0;
+  if (const auto* td = value.get_if<TensorDict>()) return td->entries_.depth_;
+  if (const auto* dict = value.get_if<Dict>()) return dict->depth_;
+  const Sequence* sequence = sequence_of(value);
+  return sequence != nullptr ? sequence->depth_ : 0;
+}
+
+int ValueAccess::depth_around(const Value& element) {
+  const int inner = depth(element);
+  if (inner >= max_depth) fail("Value: containers nest at most {} deep", max_depth);
+  return inner + 1;
+}
+
+Sequence::Sequence() = default;
+Sequence::Sequence(const Sequence&) = default;
+Sequence::Sequence(Sequence&&) noexcept = default;
+Sequence& Sequence::operator=(Sequence&&) noexcept = default;
+Sequence::~Sequence() = default;
+
+// By way of a copy, since `other` may be one of our own elements.
+Sequence& Sequence::operator=(const Sequence& other) { return *this = Sequence(other); }
+
+Sequence::Sequence(std::vector<Value> values) : values_(std::move(values)) {
+  for (const Value& value : values_) depth_ = std::max(depth_, ValueAccess::depth_around(value));
+}
+
+std::size_t Sequence::size() const { return values_.size(); }
+const Value* Sequence::begin() const { return values_.data(); }
+const Value* Sequence::end() const { return values_.data() + values_.size(); }
+void Sequence::reserve(std::size_t count) { values_.reserve(count); }
+bool Sequence::equals(const Sequence& other) const { return values_ == other.values_; }
+
+const Value& Sequence::operator[](std::size_t position) const {
+  if (position >= size()) fail("List: position {} is out of range for {} elements", position, size());
+  return values_[position];
+}
+
+void Sequence::push_back(Value value) {
+  depth_ = std::max(depth_, ValueAccess::depth_around(value));
+  values_.push_back(std::move(value));
+}
+
+void Sequence::set(std::size_t position, Value value) {
+  (*this)[position];
+  depth_ = std::max(depth_, ValueAccess::depth_around(value));
+  values_[position] = std::move(value);
+}
+
+struct Dict::Positions {
+  /// Up to here, a search through the items is faster.
+  static constexpr std::size_t threshold = 24;
+
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  static std::shared_ptr<Positions> of(const std::vector<Item>& items) {
+    if (items.size() <= threshold) return nullptr;
+    auto positions = std::make_shared<Positions>();
+    for (const Item& item : items) positions->by_key.emplace(item.key, positions->by_key.size());
+    return positions;
+  }
+
+  std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> by_key;
+};
+
+Dict::Dict() = default;
+Dict::Dict(const Dict&) = default;
+Dict::Dict(Dict&&) noexcept = default;
+Dict& Dict::operator=(const Dict& other) { return *this = Dict(other); }
+Dict& Dict::operator=(Dict&&) noexcept = default;
+Dict::~Dict() = default;
+
+Dict::Dict(std::initializer_list<Item> items) {
+  items_.reserve(items.size());
+  for (const Item& item : items) {
+    if (contains(item.key)) fail(R"(Dict: the key "{}" is given twice)", item.key);
+    set(item.key, item.value);
+  }
+}
+
+std::size_t Dict::size() const { return items_.size(); }
+const Item* Dict::begin() const { return items_.data(); }
+const Item* Dict::end() const { return items_.data() + items_.size(); }
+
+const Value* Dict::find(std::string_view key) const {
+  if (positions_) {
+    const auto found = positions_->by_key.find(key);
+    return found != positions_->by_key.end() ? &items_[found->second].value : nullptr;
+  }
+  for (const Item& item : items_) {
+    if (item.key == key) return &item.value;
+  }
+  return nullptr;
+}
+
+const Value& Dict::operator[](std::string_view key) const {
+  if (const Value* value = find(key)) return *value;
+  std::vector<std::string> keys;
+  for (const Item& item : items_) keys.push_back(item.key);
+  fail(R"(Dict: there is no key "{}"{}; the keys are {})", key, detail::suggestion(key, keys),
+       detail::quoted_list(keys));
+}
+
+void Dict::set(std::string_view key, Value value) {
+  depth_ = std::max(depth_, ValueAccess::depth_around(value));
+  if (Value* old = ValueAccess::find(*this, key)) {
+    *old = std::move(value);
+    return;
+  }
+  Item item = {std::string(key), std::move(value)};
+  if (items_.empty()) items_.reserve(4);
+  items_.push_back(std::move(item));
+  if (positions_.use_count() == 1) {
+    positions_->by_key.emplace(items_.back().key, items_.size() - 1);
+  } else {
+    positions_ = Positions::of(items_);
+  }
+}
+
+bool Dict::erase(std::string_view key) {
+  const auto found = std::find_if(items_.begin(), items_.end(), [&](const Item& item) { return item.key == key; });
+  if (found == items_.end()) return false;
+  items_.erase(found);
+  positions_ = Positions::of(items_);
+  return true;
+}
+
+bool Dict::operator==(const Dict& other) const {
+  return size() == other.size() && std::all_of(begin(), end(), [&](const Item& item) {
+           const Value* twin = other.find(item.key);
+           return twin != nullptr && *twin == item.value;
+         });
+}
+
+}  // namespace sheaf

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/value/access.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops/reductions.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+Value::Value(const Value&) = default;
+Value::Value(Value&&) noexcept = default;
+Value::~Value() = default;
+
+// Both go by way of a local, since `other` may lie inside this value.
+Value& Value::operator=(const Value& other) & { return *this = Value(other); }
+
+Value& Value::operator=(Value&& other) & noexcept {
+  Value taken(std::move(other));
+  held_ = std::move(taken.held_);
+  is_per_row_ = taken.is_per_row_;
+  return *this;
+}
+
+const char* Value::type_name() const {
+  constexpr const char* names[] = {"none",     "a bool",       "an integer", "a double", "a string",
+                                   "a Tensor", "a TensorDict", "a List",     "a Tuple",  "a Dict"};
+  return names[held_.index()];
+}
+
+void Value::refuse(const char* wanted) const { fail("Value: holds {}, not {}", type_name(), wanted); }
+
+void Value::refuse_too_large(std::uint64_t integer) { fail("Value: {} does not fit a signed 64-bit integer", integer); }
+
+std::int64_t Value::integer_within(std::int64_t lowest, std::uint64_t highest) const {
+  const auto integer = held<std::int64_t>("an integer");
+  if (integer < lowest || std::cmp_greater(integer, highest))
+    fail("Value: {} is not between {} and {}", integer, lowest, highest);
+  return integer;
+}
+
+const Sequence& Value::sequence(std::optional<std::size_t> count) const {
+  const Sequence* elements = sequence_of(*this);
+  if (elements == nullptr) refuse("a List or a Tuple");
+  if (count && *count != elements->size())
+    fail("Value: holds {} of {} elements, not {}", type_name(), elements->size(), *count);
+  return *elements;
+}
+
+const Value& Value::element(std::int64_t position) const {
+  const auto count = static_cast<std::int64_t>(sequence().size());
+  if (position < -count || position >= count)
+    fail("Value: position {} is out of range for {} of {} elements", position, type_name(), count);
+  return sequence().begin()[position < 0 ? position + count : position];
+}
+
+std::size_t Value::size() const {
+  if (const auto* dict = get_if<Dict>()) return dict->size();
+  if (const auto* td = get_if<TensorDict>()) return ValueAccess::entries(*td).size();
+  if (sequence_of(*this) == nullptr) refuse("a container");
+  return sequence().size();
+}
+
+Value Value::operator[](std::string_view key) const {
+  if (const auto* td = get_if<TensorDict>()) return td->get(key);
+  return held<Dict>("a Dict or a TensorDict")[key];
+}
+
+bool Value::operator==(const Value& other) const {
+  if (is<double>() && other.is<std::int64_t>()) return other == *this;
+  if (is<std::int64_t>() && other.is<double>())
+    return static_cast<long double>(as<std::int64_t>()) == other.as<double>();
+  if (held_.index() != other.held_.index()) return false;
+  const auto equals_other = [&]<class T>(const T& mine) -> bool {
+    const T& theirs = *other.get_if<T>();
+    if constexpr (std::same_as<T, Tensor>) {
+      return equal(mine, detach(theirs).to(mine.device()));
+    } else if constexpr (std::same_as<T, TensorDict>) {
+      return mine.batch_size() == theirs.batch_size() && ValueAccess::entries(mine) == ValueAccess::entries(theirs);
+    } else {
+      return mine == theirs;
+    }
+  };
+  return std::visit(equals_other, held_);
+}
+
+Operand::Operand(const Value& value) : tensor_(value.get_if<Tensor>()) {
+  if (const auto* flag = value.get_if<bool>()) {
+    number_ = *flag;
+  } else if (const auto* integer = value.get_if<std::int64_t>()) {
+    number_ = *integer;
+  } else if (const auto* real = value.get_if<double>()) {
+    number_ = *real;
+  } else if (tensor_ == nullptr) {
+    fail("Value: holds {}, not a Tensor or a number", value.type_name());
+  }
+}
+
+namespace {
+
+const Dict* items_of(const Value& value) {
+  const auto* td = value.get_if<TensorDict>();
+  return td != nullptr ? &ValueAccess::entries(*td) : value.get_if<Dict>();
+}
+
+Dict map_items(const Dict& items, const std::function<Tensor(const Tensor&)>& function) {
+  return ValueAccess::transform(items, [&](const Item& item) { return map_tensors(item.value, function); });
+}
+
+}  // namespace
+
+TensorDict detail::map_tensors(const TensorDict& td, const std::function<Tensor(const Tensor&)>& function) {
+  return ValueAccess::make(map_items(ValueAccess::entries(td), function), td.batch_size());
+}
+
+void detail::for_each_tensor(const TensorDict& td, const std::function<void(const Tensor&)>& function) {
+  for (const Item& item : ValueAccess::entries(td)) for_each_tensor(item.value, function);
+}
+
+Value detail::map_tensors(const Value& value, const std::function<Tensor(const Tensor&)>& function) {
+  if (const auto* tensor = value.get_if<Tensor>()) return function(*tensor);
+  if (const auto* td = value.get_if<TensorDict>()) return map_tensors(*td, function);
+  if (const auto* dict = value.get_if<Dict>()) return map_items(*dict, function);
+  const Sequence* elements = sequence_of(value);
+  if (elements == nullptr) return value;
+  std::vector<Value> mapped;
+  mapped.reserve(elements->size());
+  for (const Value& element : *elements) mapped.push_back(map_tensors(element, function));
+  if (value.is<Tuple>()) return Tuple(std::move(mapped));
+  return ValueAccess::is_per_row(value) ? ValueAccess::per_row(List(std::move(mapped))) : List(std::move(mapped));
+}
+
+void detail::for_each_tensor(const Value& value, const std::function<void(const Tensor&)>& function) {
+  if (const auto* tensor = value.get_if<Tensor>()) {
+    function(*tensor);
+  } else if (const Dict* items = items_of(value)) {
+    for (const Item& item : *items) for_each_tensor(item.value, function);
+  } else if (const Sequence* elements = sequence_of(value)) {
+    for (const Value& element : *elements) for_each_tensor(element, function);
+  }
+}
+
+bool detail::is_identical(const Value& a, const Value& b) {
+  if (std::string_view(a.type_name()) != b.type_name() || ValueAccess::is_per_row(a) != ValueAccess::is_per_row(b))
+    return false;
+  if (a.is<Tensor>()) return a.get_if<Tensor>()->is_same(*b.get_if<Tensor>());
+  if (a.is<double>() && std::isnan(a.as<double>())) return std::isnan(b.as<double>());
+  if (a.is<TensorDict>() && a.get_if<TensorDict>()->batch_size() != b.get_if<TensorDict>()->batch_size()) return false;
+  if (const Dict* items = items_of(a)) {
+    return a.size() == b.size() && std::all_of(items->begin(), items->end(), [&](const Item& item) {
+             const Value* twin = items_of(b)->find(item.key);
+             return twin != nullptr && is_identical(item.value, *twin);
+           });
+  }
+  const Sequence *mine = sequence_of(a), *theirs = sequence_of(b);
+  return mine != nullptr ? std::equal(mine->begin(), mine->end(), theirs->begin(), theirs->end(), is_identical)
+                         : a == b;
+}
+
+}  // namespace sheaf

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "sheaf/dist/normal.h"

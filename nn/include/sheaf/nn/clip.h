@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "sheaf/tensor.h"
+
+namespace sheaf::nn {
+
+/// Scales the gradients down so that their joint Euclidean norm is at most `max_norm`, and returns the norm from
+/// before. Does not wait for the device.
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm);
+
+/// Clamps each element of the gradients to ±`clip_value`.
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value);
+
+}  // namespace sheaf::nn

@@ -1,0 +1,177 @@
+#include "sheaf/nn/tensordict_module.h"
+
+#include <algorithm>
+
+#include "core/suggest.h"
+#include "core/tensor/axes.h"
+#include "core/tensor/host_pool.h"
+#include "core/tensordict/tree.h"
+
+namespace sheaf::nn {
+
+using namespace detail;
+
+namespace {
+
+bool is_dropped(const Key& key) { return key.path() == "_"; }
+
+bool has(const Keys& keys, const Key& key) { return std::find(keys.begin(), keys.end(), key) != keys.end(); }
+
+/// Whether `key` is one of `keys`, lies under one, or has one under it.
+bool overlaps(const Keys& keys, const Key& key) {
+  return std::any_of(keys.begin(), keys.end(), [&](const Key& other) {
+    return other == key || key.path().starts_with(other.path() + "/") || other.path().starts_with(key.path() + "/");
+  });
+}
+
+void add_new(Keys& keys, const Keys& more) {
+  for (const Key& key : more) {
+    if (!has(keys, key)) keys.push_back(key);
+  }
+}
+
+void require_among(const char* op, const Keys& keys, const Keys& known) {
+  for (const Key& key : keys) {
+    if (!has(known, key))
+      fail(R"({}: "{}" is not an out key{}; those are {})", op, key.path(), suggestion(key.path(), paths_of(known)),
+           quoted_list(known));
+  }
+}
+
+const KeyedModule& keyed(const AnyModule& step) { return static_cast<const KeyedModule&>(*step.get_if()); }
+
+}  // namespace
+
+TensorDictModule::TensorDictModule(AnyModule module, Keys in_keys, Keys out_keys)
+    : module_(std::move(module)), in_keys_(std::move(in_keys)), out_keys_(std::move(out_keys)) {}
+
+Keys TensorDictModule::out_keys() const {
+  Keys keys = out_keys_;
+  std::erase_if(keys, is_dropped);
+  return keys;
+}
+
+TensorDictModule TensorDictModule::select_out_keys(const Keys& keys) const {
+  require_among("select_out_keys", keys, out_keys());
+  TensorDictModule copy = *this;
+  std::replace_if(
+      copy.out_keys_.begin(), copy.out_keys_.end(), [&](const Key& key) { return !has(keys, key); }, "_");
+  return copy;
+}
+
+void TensorDictModule::forward(TensorDict& td) const {
+  PoolVector<Value> values;
+  values.reserve(std::max(in_keys_.size(), out_keys_.size()));
+  for (const Key& key : in_keys_) values.push_back(entry_at("TensorDictModule", td, key.path()));
+  Value result = module_.call(values);
+
+  values.clear();
+  const auto* tuple = result.get_if<Tuple>();
+  const bool is_named = result.is<Dict>() || result.is<TensorDict>();
+  const auto has_name = [&](const Key& key) {
+    return result.is<Dict>() ? result.get_if<Dict>()->contains(key.path()) : result.get_if<TensorDict>()->contains(key);
+  };
+  if (is_named && (out_keys_.size() != 1 || has_name(out_keys_[0]))) {
+    for (const Key& key : out_keys_) values.push_back(is_dropped(key) ? Value() : result[key.path()]);
+  } else if (tuple != nullptr) {
+    values.assign(tuple->begin(), tuple->end());
+  } else if (!out_keys_.empty() || !result.is_none()) {
+    values.push_back(std::move(result));
+  }
+  if (values.size() != out_keys_.size()) {
+    fail(R"(TensorDictModule: the module gave {} results for the out keys {}; drop one with the key "_")",
+         values.size(), quoted_list(out_keys_));
+  }
+
+  // All are checked before any is written.
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!is_dropped(out_keys_[i]) && i > 0) check_entry("TensorDictModule", td, out_keys_[i].path(), values[i]);
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!is_dropped(out_keys_[i])) td.set(out_keys_[i], std::move(values[i]));
+  }
+}
+
+std::string TensorDictModule::describe() const {
+  return fmt::format("TensorDictModule({} -> {})", quoted_list(in_keys_), quoted_list(out_keys_));
+}
+
+void TensorDictSequential::push_back(AnyModule step) {
+  if (step.get_if<KeyedModule>() == nullptr) {
+    fail("TensorDictSequential: step {} is {}, which has no keys; wrap it in a TensorDictModule", size(),
+         step.describe());
+  }
+  steps_.push_back(std::move(step));
+}
+
+const KeyedModule& TensorDictSequential::operator[](std::int64_t position) const {
+  return keyed(
+      steps_[static_cast<std::size_t>(wrap_position("TensorDictSequential", position, std::ssize(steps_), 0))]);
+}
+
+Keys TensorDictSequential::in_keys() const {
+  Keys read, written;
+  for (const AnyModule& step : steps_) {
+    for (const Key& key : keyed(step).in_keys()) {
+      if (!overlaps(written, key)) add_new(read, {key});
+    }
+    add_new(written, keyed(step).out_keys());
+  }
+  return read;
+}
+
+Keys TensorDictSequential::out_keys() const {
+  if (selected_) return *selected_;
+  Keys written;
+  for (const AnyModule& step : steps_) {
+    // A key that is written again counts where it is written last, as in tensordict.
+    const Keys keys = keyed(step).out_keys();
+    std::erase_if(written, [&](const Key& key) { return has(keys, key); });
+    add_new(written, keys);
+  }
+  return written;
+}
+
+void TensorDictSequential::forward(TensorDict& td) const {
+  if (!selected_) {
+    for (const AnyModule& step : steps_) keyed(step).forward(td);
+    return;
+  }
+  TensorDict scratch = td;
+  for (const AnyModule& step : steps_) keyed(step).forward(scratch);
+  td.update(scratch.select(*selected_));
+}
+
+TensorDictSequential TensorDictSequential::select_out_keys(const Keys& keys) const {
+  TensorDictSequential copy = *this;
+  copy.selected_.reset();
+  require_among("select_out_keys", keys, copy.out_keys());
+  copy.selected_ = keys;
+  return copy;
+}
+
+TensorDictSequential TensorDictSequential::select_subsequence(const Selection& selection) const {
+  std::vector<const AnyModule*> runnable;
+  Keys at_hand = selection.in_keys.value_or(in_keys()), written;
+  for (const AnyModule& step : steps_) {
+    const Keys reads = keyed(step).in_keys();
+    if (!std::all_of(reads.begin(), reads.end(), [&](const Key& key) { return overlaps(at_hand, key); })) continue;
+    runnable.push_back(&step);
+    add_new(at_hand, keyed(step).out_keys());
+    add_new(written, keyed(step).out_keys());
+  }
+  if (runnable.empty()) fail("select_subsequence: no module can run from the keys {}", quoted_list(at_hand));
+  Keys wanted = selection.out_keys.value_or(written);
+  require_among("select_subsequence", wanted, written);
+
+  TensorDictSequential chain;
+  for (auto step = runnable.rbegin(); step != runnable.rend(); ++step) {
+    const Keys writes = keyed(**step).out_keys();
+    if (std::none_of(writes.begin(), writes.end(), [&](const Key& key) { return overlaps(wanted, key); })) continue;
+    chain.steps_.insert(chain.steps_.begin(), **step);
+    add_new(wanted, keyed(**step).in_keys());
+  }
+  return chain;
+}
+
+}  // namespace sheaf::nn

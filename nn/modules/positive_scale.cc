@@ -1,0 +1,182 @@
+#include "nn/modules/positive_scale.h"
+
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "core/autograd/node.h"
+#include "core/ops/checks.h"
+#include "core/suggest.h"
+#include "core/tensor/axes.h"
+#include "sheaf/nn/extractor.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+namespace detail {
+namespace {
+
+constexpr std::string_view biased = "biased_softplus";
+constexpr std::pair<std::string_view, ScaleMapping> plain_mappings[] = {{"softplus", ScaleMapping::softplus},
+                                                                        {"exp", ScaleMapping::exp},
+                                                                        {"expln", ScaleMapping::expln},
+                                                                        {"relu", ScaleMapping::relu},
+                                                                        {"none", ScaleMapping::identity}};
+
+struct CustomMappings {
+  static CustomMappings& instance() {
+    static auto& mappings = *new CustomMappings;  // Never destroyed, since a mapping may hold GPU memory.
+    return mappings;
+  }
+
+  std::mutex mutex;
+  std::map<std::string, std::function<Tensor(const Tensor&)>> by_name;
+};
+
+/// Reads "biased_softplus[_B[_M]]". `from_chars` does not depend on the locale.
+ScaleRule biased_rule(const char* op, const std::string& name, double lower_bound) {
+  double numbers[] = {1, 0.01};
+  const char *next = name.data() + biased.size(), *end = name.data() + name.size();
+  for (double& number : numbers) {
+    if (next == end || *next != '_') break;
+    const auto [rest, error] = std::from_chars(next + 1, end, number);
+    if (error != std::errc{} || !std::isfinite(number)) break;
+    next = rest;
+  }
+  if (next != end)
+    fail(R"({}: "{}" should be biased_softplus_B or biased_softplus_B_M, with numbers such as 1.5)", op, name);
+  const auto [at_zero, floor] = numbers;
+  if (at_zero <= floor)
+    fail(R"({}: in "{}" the bias {} must be above the floor {}; give a lower floor, as in biased_softplus_B_M)", op,
+         name, at_zero, floor);
+  // The inverse of softplus, in a form that cannot overflow.
+  const double bias = at_zero - floor + std::log(-std::expm1(floor - at_zero));
+  return {ScaleMapping::softplus, bias, floor, lower_bound};
+}
+
+/// A Loop over some of the last axis of tensors that are whole, or that hold just that part.
+class Columns {
+ public:
+  Columns(const TensorImpl& x, std::int64_t first, std::int64_t count)
+      : loop(x.device, with_size(x.shape, x.rank() - 1, count)), first_(first) {}
+
+  Columns& of_whole(const TensorImpl& whole) {
+    loop.add(whole);
+    if (loop.numel > 0) loop.operands[loop.count - 1].data = whole.at(first_ * whole.strides.back());
+    return *this;
+  }
+
+  /// An absent gradient counts as 0.
+  Columns& of_part(const Tensor& part) {
+    part.defined() ? loop.add(impl(part)) : loop.add(Scalar(0.0));
+    return *this;
+  }
+
+  const Loop& simplified() {
+    loop.simplify();
+    return loop;
+  }
+
+  Loop loop;
+
+ private:
+  std::int64_t first_;
+};
+
+void give_gradient(Backward& pass, ScaleRule rule, const TensorImpl& x) {
+  // With no gradient for the scale, an infinite slope must not turn 0 into NaN.
+  if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
+  Tensor grad = allocate(x.shape, x.dtype, x.device);
+  const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;
+  if (x.numel > 0) {
+    backend(x.device).extract_scale_backward(
+        rule, Columns(x, 0, locs).of_whole(impl(grad)).of_part(pass.grad(0)).simplified(),
+        Columns(x, locs, scales).of_whole(impl(grad)).of_whole(x).of_part(pass.grad(1)).simplified());
+  }
+  pass.give(0, std::move(grad));
+}
+
+}  // namespace
+
+PositiveScale::PositiveScale(const char* op, const std::string& mapping, double lower_bound)
+    : name_(mapping), rule_{ScaleMapping::identity, 0, 0, lower_bound} {
+  if (std::isnan(lower_bound)) fail("{}: scale_lb is NaN", op);
+  if (mapping.starts_with(biased)) {
+    rule_ = biased_rule(op, mapping, lower_bound);
+    return;
+  }
+  std::vector<std::string> known = {"biased_softplus_B", "biased_softplus_B_M"};
+  for (const auto& [name, kind] : plain_mappings) {
+    known.emplace_back(name);
+    rule_.mapping = kind;
+    if (name == mapping) return;
+  }
+  CustomMappings& customs = CustomMappings::instance();
+  const std::lock_guard lock(customs.mutex);
+  for (const auto& [name, function] : customs.by_name) {
+    known.push_back(name);
+    if (name == mapping) custom_ = function;
+  }
+  if (!custom_)
+    fail(R"({}: there is no scale mapping "{}"{}; there are {})", op, mapping, suggestion(mapping, known),
+         quoted_list(known));
+}
+
+Tensor PositiveScale::composed(const Tensor& raw) const {
+  const auto mapped = [&]() -> Tensor {
+    if (custom_) return custom_(raw);
+    switch (rule_.mapping) {
+      case ScaleMapping::softplus: return softplus(raw + rule_.bias) + rule_.floor;
+      case ScaleMapping::exp: return exp(raw);
+      // Each branch is kept to its own side, so that the other's gradient is 0 and not NaN.
+      case ScaleMapping::expln: return where(raw <= 0, exp(clamp_max(raw, 0)), log1p(clamp_min(raw, 0)) + 1);
+      case ScaleMapping::relu: return relu(raw);
+      default: return raw;
+    }
+  };
+  return clamp_min(mapped(), rule_.lower_bound);
+}
+
+std::tuple<Tensor, Tensor> PositiveScale::extract(const Tensor& x) const {
+  constexpr const char* op = "NormalParamExtractor";
+  const TensorImpl& in = impl(x);
+  require_floating_point(op, in.dtype);
+  if (in.rank() == 0) fail("{}: needs an axis to split, got a scalar", op);
+  const int last = in.rank() - 1;
+  const std::int64_t scales = in.shape[last] / 2, locs = in.shape[last] - scales;
+  if (custom_) {
+    const auto halves = split_with_sizes(x, {locs, scales}, last);
+    return {halves[0], composed(halves[1])};
+  }
+
+  Tensor loc = alias(in, with_size(in.shape, last, locs), in.strides);
+  Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
+  if (impl(scale).numel > 0)
+    backend(in.device).extract_scale(rule_, Columns(in, locs, scales).of_part(scale).of_whole(in).simplified());
+  if (wants_grad(x)) {
+    Recording recording(
+        op, 1, [rule = rule_, x = Saved(x)](Backward& pass) { give_gradient(pass, rule, impl(pass.unpack(x))); });
+    recording.input(x);
+    recording.output(loc);
+    recording.output(scale);
+  }
+  return {std::move(loc), std::move(scale)};
+}
+
+std::string PositiveScale::describe() const { return fmt::format("{}, scale_lb={}", name_, rule_.lower_bound); }
+
+}  // namespace detail
+
+void nn::add_custom_mapping(const std::string& name, std::function<Tensor(const Tensor&)> mapping) {
+  using namespace detail;
+  const bool is_built_in =
+      name.starts_with(biased) || std::any_of(std::begin(plain_mappings), std::end(plain_mappings),
+                                              [&](const auto& plain) { return plain.first == name; });
+  if (is_built_in) fail(R"(add_custom_mapping: "{}" is built in; choose another name)", name);
+  if (!mapping) fail(R"(add_custom_mapping: the function for "{}" is empty)", name);
+  CustomMappings& customs = CustomMappings::instance();
+  const std::lock_guard lock(customs.mutex);
+  customs.by_name[name] = std::move(mapping);
+}
+
+}  // namespace sheaf

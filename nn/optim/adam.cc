@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/backend/backend.h"
+#include "core/tensor/impl.h"
+#include "nn/optim/group.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::optim {
+namespace {
+
+using detail::impl;
+using detail::PoolVector;
+using detail::TensorImpl;
+
+class AdamGroup : public detail::ParameterGroup {
+ public:
+  AdamGroup(const std::vector<Tensor>& parameters, const AdamOptions& options, bool is_decoupled)
+      : ParameterGroup(is_decoupled ? "AdamW" : "Adam", parameters, options.lr,
+                       {{"step", true}, {"exp_avg", false}, {"exp_avg_sq", false}}),
+        options_(options),
+        is_decoupled_(is_decoupled) {
+    for (const double beta : options.betas) check_option("each of betas", beta, 0, 1);
+    check_option("eps", options.eps, 0, INFINITY);
+    check_option("weight_decay", options.weight_decay, 0, INFINITY);
+  }
+
+  void step() override {
+    PoolVector<Slot*> waiting;
+    waiting.reserve(slots.size());
+    for (Slot& slot : slots) {
+      if (!slot.parameter.grad().defined() || slot.parameter.numel() == 0) continue;
+      prepare(slot);
+      waiting.push_back(&slot);
+    }
+    for (auto first = waiting.begin(); first != waiting.end();) {
+      const TensorImpl& lead = impl((*first)->parameter);
+      const auto last = std::partition(first, waiting.end(), [&](const Slot* slot) {
+        return impl(slot->parameter).device == lead.device && impl(slot->parameter).dtype == lead.dtype;
+      });
+      update({first, last}, lead.device, lead.dtype);
+      first = last;
+    }
+  }
+
+ private:
+  void update(std::span<Slot* const> alike, Device device, DType dtype) {
+    PoolVector<detail::AdamSlot> table;
+    PoolVector<Tensor> packed;
+    table.reserve(alike.size());
+    packed.reserve(alike.size());
+    for (const Slot* slot : alike) {
+      const TensorImpl& parameter = impl(packed.emplace_back(contiguous(slot->parameter)));
+      table.push_back({parameter.data, impl(slot->parameter.grad()).data, impl(slot->state[1]).data,
+                       impl(slot->state[2]).data, slot->state[0].mutable_data<std::int64_t>(), parameter.numel});
+    }
+    const OnDevice& shared = on(device);
+    detail::backend(device).adam({device, dtype, table, shared.lr.data<double>(),
+                                  shared.scratch.mutable_data<std::int64_t>(), options_.betas[0], options_.betas[1],
+                                  options_.eps, options_.weight_decay, is_decoupled_});
+    for (std::size_t i = 0; i < alike.size(); ++i) {
+      const Tensor& parameter = alike[i]->parameter;
+      if (!parameter.is_same(packed[i])) parameter.copy_(packed[i]);
+      impl(parameter).storage->mark_changed();
+    }
+  }
+
+  AdamOptions options_;
+  bool is_decoupled_;
+};
+
+}  // namespace
+
+Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) { add_param_group(parameters, options); }
+
+void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add(std::make_unique<AdamGroup>(parameters, options, false));
+}
+
+AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
+  add_param_group(parameters, options);
+}
+
+void AdamW::add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
+  add(std::make_unique<AdamGroup>(parameters, AdamOptions{options.lr, options.betas, options.eps, options.weight_decay},
+                                  true));
+}
+
+}  // namespace sheaf::optim

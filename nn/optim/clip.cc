@@ -1,0 +1,64 @@
+#include "sheaf/nn/clip.h"
+
+#include <algorithm>
+
+#include "core/backend/backend.h"
+#include "core/fail.h"
+#include "core/tensor/impl.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::nn {
+
+using namespace detail;
+
+namespace {
+
+/// Each once, in the order given.
+PoolVector<Tensor> gradients_of(const std::vector<Tensor>& parameters) {
+  PoolVector<const TensorImpl*> sorted;
+  sorted.reserve(parameters.size());
+  for (const Tensor& parameter : parameters) sorted.push_back(&impl(parameter));
+  std::sort(sorted.begin(), sorted.end());
+  PoolVector<char> is_taken(sorted.size());
+  PoolVector<Tensor> gradients;
+  gradients.reserve(parameters.size());
+  for (const Tensor& parameter : parameters) {
+    const auto place = std::lower_bound(sorted.begin(), sorted.end(), &impl(parameter)) - sorted.begin();
+    if (std::exchange(is_taken.data()[place], 1) == 0 && parameter.grad().defined())
+      gradients.push_back(parameter.grad());
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
+  if (!(max_norm >= 0)) fail("clip_grad_norm_: max_norm cannot be negative, got {}", max_norm);
+  const NoGrad no_grad;
+  const PoolVector<Tensor> gradients = gradients_of(parameters);
+  if (gradients.empty()) return zeros({});
+
+  DType dtype = DType::f32;
+  for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
+  const Tensor squares = zeros({gradients.size()}, {dtype, gradients[0].device()});
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const TensorImpl& g = impl(gradients[i]);
+    if (g.numel == 0) continue;
+    const Tensor slot = squares[i], sum = g.device == slot.device() ? slot : empty({}, {dtype, g.device});
+    backend(g.device).reduce({ReduceOp::sum_squares, g.device, g.data, g.dtype, impl(sum).data, dtype, 1, g.numel, 1});
+    if (!sum.is_same(slot)) slot.copy_(sum);
+  }
+  Tensor total = sqrt(sum(squares));
+  const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
+  for (const Tensor& gradient : gradients) gradient *= to(factor, gradient.device());
+  return total;
+}
+
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {
+  if (!(clip_value >= 0)) fail("clip_grad_value_: clip_value cannot be negative, got {}", clip_value);
+  const NoGrad no_grad;
+  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
+}
+
+}  // namespace sheaf::nn

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sheaf/optim.h"
+
+namespace sheaf::detail {
+
+/// Parameters with one set of options. An algorithm derives from it.
+class ParameterGroup {
+ public:
+  /// One kind of state that each parameter has: a step count, or an array of its shape in its compute type.
+  struct Field {
+    const char* name;
+    bool is_count;
+  };
+
+  struct Slot {
+    Tensor parameter;
+    /// One per Field; empty until the parameter's first step.
+    std::vector<Tensor> state = {};
+  };
+
+  ParameterGroup(const char* algorithm, const std::vector<Tensor>& parameters, double lr,
+                 std::vector<Field> state_fields);
+  virtual ~ParameterGroup() = default;
+
+  /// Runs without recording.
+  virtual void step() = 0;
+
+  double lr() const { return lr_; }
+  void set_lr(double lr);
+
+  /// How a parameter's state for `field` is made.
+  static TensorOptions options_of(const Field& field, const Tensor& parameter);
+
+  const char* name;
+  std::vector<Field> fields;
+  std::vector<Slot> slots;
+
+ protected:
+  /// The rate as an f64 on a device, so that changing it needs no change to a captured step. A word of scratch space
+  /// comes with it.
+  struct OnDevice {
+    Tensor lr, scratch;
+  };
+  const OnDevice& on(Device device);
+
+  /// Makes the slot's state, as zeros, or brings it to where the parameter now is.
+  void prepare(Slot& slot) const;
+  /// Throws unless `low <= value < high`.
+  void check_option(const char* option, double value, double low, double high) const;
+
+ private:
+  double lr_ = 0;
+  std::vector<OnDevice> devices_;
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "core/backend/backend.h"
+#include "core/fail.h"
+#include "core/tensor/impl.h"
+#include "nn/optim/group.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+namespace detail {
+
+ParameterGroup::ParameterGroup(const char* algorithm, const std::vector<Tensor>& parameters, double lr,
+                               std::vector<Field> state_fields)
+    : name(algorithm), fields(std::move(state_fields)) {
+  if (parameters.empty()) fail("{}: there are no parameters; a module lists only those that its members() names", name);
+  set_lr(lr);
+  std::unordered_set<const TensorImpl*> seen;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].is_leaf())
+      fail("{}: parameter {} is the result of an op, not a leaf, so it gets no gradient", name, i);
+    // Two networks that share a trunk list it twice.
+    if (seen.insert(&impl(parameters[i])).second) slots.push_back({parameters[i]});
+  }
+}
+
+void ParameterGroup::check_option(const char* option, double value, double low, double high) const {
+  if (!(value >= low && value < high)) fail("{}: {} must be in [{}, {}), got {}", name, option, low, high, value);
+}
+
+void ParameterGroup::set_lr(double lr) {
+  check_option("lr", lr, 0, INFINITY);
+  lr_ = lr;
+  for (const OnDevice& copy : devices_) copy.lr.fill_(lr);
+}
+
+const ParameterGroup::OnDevice& ParameterGroup::on(Device device) {
+  for (const OnDevice& copy : devices_) {
+    if (impl(copy.lr).device == device) return copy;
+  }
+  devices_.push_back({full({}, lr_, {DType::f64, device}), zeros({}, {DType::i64, device})});
+  return devices_.back();
+}
+
+TensorOptions ParameterGroup::options_of(const Field& field, const Tensor& parameter) {
+  return {field.is_count ? DType::i64 : compute_type(impl(parameter).dtype), impl(parameter).device};
+}
+
+void ParameterGroup::prepare(Slot& slot) const {
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const auto [dtype, device, requires_grad] = options_of(fields[i], slot.parameter);
+    if (i == slot.state.size())
+      slot.state.push_back(zeros(fields[i].is_count ? Shape() : slot.parameter.shape(), {dtype, device}));
+    const TensorImpl& state = impl(slot.state[i]);
+    if (state.device != device || state.dtype != dtype)
+      slot.state[i] = empty_like(slot.state[i], {dtype, device}).copy_(slot.state[i]);
+  }
+}
+
+}  // namespace detail
+
+namespace optim {
+
+using namespace detail;
+
+Optimizer::Optimizer() = default;
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::add(std::unique_ptr<ParameterGroup> group) {
+  std::unordered_set<const TensorImpl*> taken;
+  for (const auto& old : groups_) {
+    for (const auto& slot : old->slots) taken.insert(&impl(slot.parameter));
+  }
+  for (std::size_t i = 0; i < group->slots.size(); ++i) {
+    if (taken.contains(&impl(group->slots[i].parameter)))
+      fail("add_param_group: parameter {} is in another group already", i);
+  }
+  groups_.push_back(std::move(group));
+}
+
+ParameterGroup& Optimizer::group_at(std::size_t group) const {
+  if (group >= groups_.size()) fail("Optimizer: there is no group {}; there are {}", group, groups_.size());
+  return *groups_[group];
+}
+
+void Optimizer::step() {
+  const NoGrad no_grad;
+  for (const auto& group : groups_) group->step();
+}
+
+void Optimizer::zero_grad() {
+  for (const auto& group : groups_) {
+    for (const auto& slot : group->slots) slot.parameter.set_grad({});
+  }
+}
+
+double Optimizer::lr(std::size_t group) const { return group_at(group).lr(); }
+
+void Optimizer::set_lr(double lr) {
+  for (const auto& group : groups_) group->set_lr(lr);
+}
+
+void Optimizer::set_lr(double lr, std::size_t group) { group_at(group).set_lr(lr); }
+
+// The layout is "<group>/lr", "<group>/parameters" (their number) and "<group>/<parameter>/<field>".
+TensorDict Optimizer::state_dict() const {
+  TensorDict state;
+  for (std::size_t g = 0; g < groups_.size(); ++g) {
+    const ParameterGroup& group = *groups_[g];
+    state.set(fmt::format("{}/algorithm", g), group.name).set(fmt::format("{}/lr", g), group.lr());
+    state.set(fmt::format("{}/parameters", g), group.slots.size());
+    for (std::size_t p = 0; p < group.slots.size(); ++p) {
+      for (std::size_t f = 0; f < group.slots[p].state.size(); ++f) {
+        state.set(fmt::format("{}/{}/{}", g, p, group.fields[f].name), clone(group.slots[p].state[f]));
+      }
+    }
+  }
+  return state;
+}
+
+namespace {
+
+std::vector<ParameterGroup::Slot> loaded_slots(const ParameterGroup& group, const TensorDict& state,
+                                               std::size_t number) {
+  const auto algorithm = state.get("algorithm").as<std::string>();
+  const auto count = state.get("parameters").as<std::size_t>();
+  if (algorithm != group.name || count != group.slots.size()) {
+    fail("load_state_dict: group {} is {} over {} parameters, but the state is of {} over {}", number, group.name,
+         group.slots.size(), algorithm, count);
+  }
+  const auto lr = state.get("lr").as<double>();
+  if (!(lr >= 0 && std::isfinite(lr))) fail("load_state_dict: group {} has a rate of {}", number, lr);
+  std::vector<ParameterGroup::Slot> slots;
+  for (std::size_t p = 0; p < count; ++p) {
+    auto& slot = slots.emplace_back(ParameterGroup::Slot{group.slots[p].parameter});
+    if (!state.contains(std::to_string(p))) continue;
+    for (const auto& field : group.fields) {
+      const Tensor saved = state[fmt::format("{}/{}", p, field.name)];
+      const Shape shape = field.is_count ? Shape() : slot.parameter.shape();
+      if (saved.shape() != shape)
+        fail(R"(load_state_dict: "{}/{}/{}" has shape {}, not {})", number, p, field.name, saved.shape(), shape);
+      slot.state.push_back(empty(shape, ParameterGroup::options_of(field, slot.parameter)).copy_(saved));
+    }
+  }
+  return slots;
+}
+
+}  // namespace
+
+void Optimizer::load_state_dict(const TensorDict& state) {
+  if (state.keys().size() != groups_.size()) {
+    fail("load_state_dict: the optimizer has {} groups but the state has {} entries", groups_.size(),
+         state.keys().size());
+  }
+  const NoGrad no_grad;
+  std::vector<std::vector<ParameterGroup::Slot>> loaded;
+  for (std::size_t g = 0; g < groups_.size(); ++g)
+    loaded.push_back(loaded_slots(*groups_[g], state.child(std::to_string(g)), g));
+  for (std::size_t g = 0; g < groups_.size(); ++g) {
+    groups_[g]->slots = std::move(loaded[g]);
+    groups_[g]->set_lr(state.get(fmt::format("{}/lr", g)).as<double>());
+  }
+}
+
+}  // namespace optim
+}  // namespace sheaf

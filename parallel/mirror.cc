@@ -1,0 +1,107 @@
+#include "parallel/mirror.h"
+
+#include <algorithm>
+
+#include "core/autograd/leaf.h"
+#include "sheaf/autograd.h"
+
+namespace sheaf::detail {
+
+Mirror::Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices)
+    : sources_(std::move(sources)), devices_(devices), stamps_(sources_.size(), ~std::uint64_t{0}) {
+  if (devices.size() > 1) values_ = Buckets(sources_, devices);
+  for (std::size_t d = 0; d < devices.size(); ++d) replicas_.push_back({devices[d], static_cast<int>(d), 1, {}});
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    for (std::size_t d = 0; d < devices.size(); ++d) {
+      copies_.push_back(d == 0 ? detach(sources_[s]) : values_.place(s, d));
+      replicas_[d].copies.emplace(&impl(sources_[s]), copies_.back());
+    }
+  }
+  for (const Tensor& source : sources_) ++TensorAccess::pointer(source)->replications;
+}
+
+Mirror::~Mirror() {
+  for (const Tensor& source : sources_) --TensorAccess::pointer(source)->replications;
+}
+
+bool Mirror::is_current() const {
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    if (impl(sources_[s]).storage != impl(copy(s, 0)).storage) return false;
+  }
+  return true;
+}
+
+std::uint64_t Mirror::stamp(std::size_t source) const {
+  std::uint64_t sum = 0;
+  for (std::size_t d = 0; d < devices_.size(); ++d) sum += impl(copy(source, d)).storage->version();
+  return sum;
+}
+
+void Mirror::follow_requires_grad() const {
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    const bool requires_grad = sources_[s].requires_grad();
+    for (std::size_t d = 0; d < devices_.size(); ++d) {
+      if (copy(s, d).requires_grad() != requires_grad) copy(s, d).requires_grad_(requires_grad);
+    }
+  }
+}
+
+void Mirror::refresh(Communicator& communicator) {
+  follow_requires_grad();
+  const NoGrad no_grad;
+  for (const auto& [flat, members] : values_.buckets()) {
+    PoolVector<std::size_t> changed;
+    std::copy_if(members.begin(), members.end(), std::back_inserter(changed),
+                 [&](std::size_t s) { return stamp(s) != stamps_[s]; });
+    if (changed.empty()) continue;
+    for (const std::size_t s : changed) values_.place(s, 0).copy_(sources_[s]);
+    communicator.broadcast(flat);
+    for (const std::size_t s : changed) {
+      for (std::size_t d = 1; d < devices_.size(); ++d) impl(copy(s, d)).storage->mark_changed();
+      stamps_[s] = stamp(s);
+    }
+  }
+}
+
+void Mirror::clear_gradients() {
+  follow_requires_grad();
+  // Room is kept for all that has ever been trained, so that freezing and thawing at each step allocates nothing.
+  bool lacks_room = false;
+  for (std::size_t s = 0; s < sources_.size(); ++s)
+    lacks_room = lacks_room || (impl(copy(s, 0)).leaf && !gradients_.has(s));
+  if (lacks_room) {
+    std::vector<Tensor> trained;
+    for (std::size_t s = 0; s < sources_.size(); ++s) trained.push_back(impl(copy(s, 0)).leaf ? sources_[s] : Tensor());
+    gradients_ = Buckets(trained, devices_);
+  }
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    for (std::size_t d = 0; gradients_.has(s) && d < devices_.size(); ++d) {
+      Leaf& leaf = *impl(copy(s, d)).leaf;
+      leaf.buffer = gradients_.place(s, d);
+      leaf.is_bucketed = true;
+      leaf.has_grad = false;
+    }
+  }
+}
+
+PoolVector<Tensor> Mirror::reduce_gradients(Communicator& communicator, std::size_t active_devices) {
+  PoolVector<Tensor> sums(sources_.size());
+  for (const auto& [flat, members] : gradients_.buckets()) {
+    bool is_needed = false;
+    for (const std::size_t s : members) {
+      const auto has_grad = [&](std::size_t d) { return impl(copy(s, d)).leaf->has_grad; };
+      for (std::size_t d = 0; d < active_devices; ++d) {
+        if (has_grad(d)) sums[s] = gradients_.place(s, 0);
+      }
+      if (!sums[s].defined() || active_devices == 1) continue;
+      is_needed = true;
+      for (std::size_t d = 0; d < devices_.size(); ++d) {
+        if (!has_grad(d)) gradients_.place(s, d).zero_();
+      }
+    }
+    if (is_needed) communicator.reduce(flat);
+  }
+  return sums;
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "core/tensor/impl.h"
+#include "core/tensor/replica.h"
+#include "parallel/buckets.h"
+#include "parallel/communicator.h"
+
+namespace sheaf::detail {
+
+/// Each device's copy of a module's parameters and buffers, and of their gradients.
+///
+/// The first device's copies share the sources' memory, but are leaves of their own, so that their gradients collect
+/// in the buckets like everyone's.
+class Mirror {
+ public:
+  /// The sources are distinct, and on the first device.
+  Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices);
+  ~Mirror();
+  Mirror(const Mirror&) = delete;
+  Mirror& operator=(const Mirror&) = delete;
+
+  const std::vector<Tensor>& sources() const { return sources_; }
+  /// False once a source has been moved or converted.
+  bool is_current() const;
+  Replica& replica(std::size_t device) { return replicas_[device]; }
+
+  /// Before a forward pass: broadcasts the buckets in which something has changed.
+  void refresh(Communicator& communicator);
+
+  /// Before a backward pass: gives each copy that needs it an empty place for its gradient.
+  void clear_gradients();
+  /// After it: sums the devices' gradients, and returns each source's, undefined if none had one. They stay valid until
+  /// the next backward pass.
+  PoolVector<Tensor> reduce_gradients(Communicator& communicator, std::size_t active_devices);
+
+ private:
+  const Tensor& copy(std::size_t source, std::size_t device) const {
+    return copies_[source * devices_.size() + device];
+  }
+  /// Changes when any copy of this source does, and the first copy is the source.
+  std::uint64_t stamp(std::size_t source) const;
+  void follow_requires_grad() const;
+
+  std::vector<Tensor> sources_;
+  std::vector<Device> devices_;
+  Buckets values_, gradients_;
+  std::vector<Tensor> copies_;
+  std::vector<std::uint64_t> stamps_;
+  std::vector<Replica> replicas_;
+};
+
+}  // namespace sheaf::detail

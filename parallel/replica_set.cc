@@ -1,0 +1,194 @@
+#include "parallel/replica_set.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/autograd/node.h"
+#include "core/fail.h"
+#include "core/value/access.h"
+#include "nn/modules/walk.h"
+#include "parallel/rules.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+#include "sheaf/runtime.h"
+
+namespace sheaf::detail {
+namespace {
+
+const std::vector<Device>& checked(const std::vector<Device>& devices) {
+  if (devices.empty()) fail("DataParallel: needs at least one device");
+  for (auto device = devices.begin(); device != devices.end(); ++device) {
+    if (std::find(devices.begin(), device, *device) != device) fail("DataParallel: {} is listed twice", *device);
+    if (device->is_cuda() != devices[0].is_cuda())
+      fail("DataParallel: the devices must be all GPUs or all CPUs, got {} and {}", devices[0], *device);
+    empty({}, {.device = *device});  // Throws for a GPU that is not there.
+  }
+  return devices;
+}
+
+void refuse_nesting() {
+  if (current_replica != nullptr)
+    fail("DataParallel: cannot run inside the replica of another, on {}", current_replica->device);
+}
+
+/// Makes this thread work for a replica, for a scope.
+class Role {
+ public:
+  explicit Role(const Replica& replica) { current_replica = &replica; }
+  ~Role() { current_replica = nullptr; }
+  Role(const Role&) = delete;
+  Role& operator=(const Role&) = delete;
+};
+
+[[noreturn]] void rethrow_from(Device device, const std::exception_ptr& error) {
+  const auto describe = [&](const std::exception& cause) {
+    return fmt::format("{} (in the replica on {})", cause.what(), device);
+  };
+  try {
+    std::rethrow_exception(error);
+  } catch (const OutOfMemoryError& cause) {
+    throw OutOfMemoryError(describe(cause));
+  } catch (const std::exception& cause) {
+    std::throw_with_nested(Error(describe(cause)));
+  }
+}
+
+}  // namespace
+
+/// Each replica has a graph of its own, cut off from the caller's at both ends.
+struct ReplicaSet::Call {
+  struct Graph {
+    /// Leaves that stand for the shard's tensors, and the results that depend on them or on parameters.
+    std::vector<Tensor> inputs, outputs;
+  };
+
+  std::shared_ptr<Mirror> mirror;
+  std::vector<Graph> graphs;
+};
+
+ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen)
+    : devices(checked(device_list)),
+      options(std::move(chosen)),
+      communicator_(devices[0].is_cuda() && devices.size() > 1 ? make_nccl_communicator(devices)
+                                                               : make_host_communicator()),
+      workers_(devices.size()) {
+  check_rules(Direction::scatter, options.scatter_rules);
+  check_rules(Direction::gather, options.gather_rules);
+}
+
+void ReplicaSet::mirror_module(const nn::Module* module) {
+  PoolVector<Tensor> tensors;
+  if (module != nullptr) {
+    walk_tensors(*module, [&](const std::string& name, const Tensor& tensor, bool /*is_parameter*/) {
+      if (tensor.device() != devices[0]) {
+        fail(R"(DataParallel: "{}" is on {}, but the module must be on the first device; call to("{}") on it)", name,
+             tensor.device(), devices[0]);
+      }
+      tensors.push_back(tensor);
+    });
+  }
+  const auto is_listed = [](const Tensor& tensor, const TensorImpl* listed) { return &impl(tensor) == listed; };
+  if (mirror_ && mirror_->is_current() &&
+      std::equal(tensors.begin(), tensors.end(), listed_.begin(), listed_.end(), is_listed))
+    return;
+
+  mirror_.reset();
+  listed_.clear();
+  std::vector<Tensor> sources;
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Tensor& tensor : tensors) {
+    if (seen.insert(listed_.emplace_back(&impl(tensor))).second) sources.push_back(tensor);
+  }
+  mirror_ = std::make_shared<Mirror>(std::move(sources), devices);
+}
+
+void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::function<void(std::size_t)>& task) {
+  const int threads = std::max(get_num_threads() / static_cast<int>(count), 1);
+  for (std::size_t i = 0; i < count; ++i) mirror.replica(i).threads = threads;
+  const bool records = is_grad_enabled();
+  const auto work = [&](std::size_t i) {
+    const Role role(mirror.replica(i));
+    const GradMode mode(records);
+    task(i);
+  };
+  const auto& errors = workers_.run(count, std::cref(work));
+  for (std::size_t i = 0; i < count; ++i) {
+    if (errors[i]) rethrow_from(devices[i], errors[i]);
+  }
+}
+
+std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> shards,
+                                   const std::function<Value(Value, std::size_t)>& body) {
+  refuse_nesting();
+  const std::lock_guard lock(mutex_);
+  mirror_module(module);
+  mirror_->refresh(*communicator_);
+
+  Call call = {mirror_, std::vector<Call::Graph>(shards.size())};
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; is_grad_enabled() && i < shards.size(); ++i) {
+    shards[i] = map_tensors(shards[i], [&](const Tensor& x) {
+      if (!x.requires_grad()) return x;
+      inputs.push_back(x);
+      return call.graphs[i].inputs.emplace_back(detach(x).requires_grad_());
+    });
+  }
+
+  std::vector<std::vector<Tensor>> outputs(shards.size());
+  const auto task = [&](std::size_t i) {
+    shards[i] = map_tensors(body(std::move(shards[i]), i), [&](const Tensor& result) {
+      // A result may be a parameter itself, and only this thread can see which copy that means.
+      Tensor own = handle(impl(result));
+      if (!own.requires_grad()) return own;
+      if (!is_grad_enabled()) return detach(own);
+      call.graphs[i].outputs.push_back(own);
+      return outputs[i].emplace_back(alias(impl(own), own.shape(), own.strides()));
+    });
+  };
+  on_workers(*mirror_, shards.size(), std::cref(task));
+  if (std::all_of(outputs.begin(), outputs.end(), [](const auto& own) { return own.empty(); })) return shards;
+
+  Recording recording(
+      "DataParallel", mirror_->sources().size() + inputs.size(),
+      [self = shared_from_this(), call = std::move(call)](Backward& pass) mutable { self->backward(call, pass); });
+  for (const Tensor& source : mirror_->sources()) recording.input(source);
+  for (const Tensor& input : inputs) recording.input(input);
+  for (const auto& own : outputs) {
+    for (const Tensor& output : own) recording.output(output);
+  }
+  return shards;
+}
+
+void ReplicaSet::backward(Call& call, Backward& pass) {
+  refuse_nesting();
+  const std::lock_guard lock(mutex_);
+  Mirror& mirror = *call.mirror;
+  mirror.clear_gradients();
+
+  const auto task = [&](std::size_t i) {
+    std::size_t output = 0;
+    for (std::size_t earlier = 0; earlier < i; ++earlier) output += call.graphs[earlier].outputs.size();
+    for (const Tensor& input : call.graphs[i].inputs) input.set_grad({});
+    std::vector<Tensor> roots, grads;
+    for (const Tensor& root : call.graphs[i].outputs) {
+      const Tensor& grad = pass.grads()[output++];
+      if (!grad.defined() || !root.requires_grad()) continue;
+      roots.push_back(root);
+      grads.push_back(grad);
+    }
+    if (!roots.empty()) sheaf::backward(roots, grads, {.retain_graph = pass.retains_graph()});
+  };
+  on_workers(mirror, call.graphs.size(), std::cref(task));
+
+  int input = 0;
+  for (const Tensor& sum : mirror.reduce_gradients(*communicator_, call.graphs.size())) {
+    // A leaf copies it at once; a node would keep it past the next use of the bucket.
+    pass.give(input, sum.defined() && pass.input(input).node ? clone(sum) : sum);
+    ++input;
+  }
+  for (const Call::Graph& graph : call.graphs) {
+    for (const Tensor& leaf : graph.inputs) pass.give(input++, leaf.grad());
+  }
+}
+
+}  // namespace sheaf::detail

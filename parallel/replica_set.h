@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "parallel/mirror.h"
+#include "parallel/workers.h"
+#include "sheaf/parallel/data_parallel.h"
+
+namespace sheaf::detail {
+
+class Backward;
+
+/// Runs one function on every device, as a single node of the gradient graph.
+class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
+ public:
+  ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen);
+
+  /// Returns `body(shard, index)` from each worker that has a shard. `module` may be null.
+  std::vector<Value> run(const nn::Module* module, std::vector<Value> shards,
+                         const std::function<Value(Value, std::size_t)>& body);
+
+  const std::vector<Device> devices;
+  const parallel::DataParallelOptions options;
+
+ private:
+  struct Call;
+
+  void mirror_module(const nn::Module* module);
+  void on_workers(Mirror& mirror, std::size_t count, const std::function<void(std::size_t)>& task);
+  void backward(Call& call, Backward& pass);
+
+  std::mutex mutex_;
+  std::unique_ptr<Communicator> communicator_;
+  /// A graph keeps the one that it was made with.
+  std::shared_ptr<Mirror> mirror_;
+  /// Every parameter and buffer as the module last listed them, ties included.
+  std::vector<const TensorImpl*> listed_;
+  Workers workers_;
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,200 @@
+#include <optional>
+
+#include "core/tensordict/tree.h"
+#include "parallel/rules.h"
+#include "parallel/scatter_gather.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+namespace detail {
+namespace {
+
+using Kind = RuleAccess::Kind;
+
+bool has_kind(const Place& place, Kind kind) {
+  return place.rule() != nullptr && RuleAccess::kind(*place.rule()) == kind;
+}
+
+int axis_of(const Shape& shape, const Place& place) {
+  if (place.dim < -shape.size() || place.dim >= shape.size()) {
+    fail("scatter: {} has shape {}, so it has no axis {}; give this path a rule", place.name(), shape, place.dim);
+  }
+  return place.dim < 0 ? place.dim + shape.size() : place.dim;
+}
+
+/// The number of rows, for a node that is split. Empty for one that is copied, and for structure.
+std::optional<std::int64_t> rows_of_node(const Value& value, const Place& place) {
+  if (place.rule() != nullptr) return std::nullopt;
+  if (value.is<List>() && place.list_levels == 0) return value.size();
+  Shape shape;
+  if (const auto* tensor = value.get_if<Tensor>()) shape = tensor->shape();
+  if (const auto* td = value.get_if<TensorDict>()) shape = td->batch_size();
+  return shape.empty() ? std::nullopt : std::optional(shape[axis_of(shape, place)]);
+}
+
+const Dict* items_of(const Value& value) {
+  return value.is<TensorDict>() ? &entries_of(*value.get_if<TensorDict>()) : value.get_if<Dict>();
+}
+
+/// Calls `visit(name, element, place)` on each element of a container.
+template <class Visit>
+void for_each_child(const Value& value, const Place& place, const Visit& visit) {
+  if (const Dict* items = items_of(value)) {
+    for (const Item& item : *items) visit(item.key, item.value, place / item.key);
+  } else if (const Sequence* elements = sequence_of(value)) {
+    const Place parent = value.is<List>() ? place.below_list() : place;
+    for (std::size_t i = 0; i < elements->size(); ++i) {
+      const std::string name = std::to_string(i);
+      visit(name, (*elements)[i], parent / name);
+    }
+  }
+}
+
+/// Finds the one number of rows that everything shares.
+class RowCount {
+ public:
+  void visit(const Value& value, const Place& place) {
+    if (has_kind(place, Kind::custom)) return;
+    const std::optional<std::int64_t> own = rows_of_node(value, place);
+    if (!own) {
+      for_each_child(value, place,
+                     [&](const std::string& /*name*/, const Value& child, const Place& below) { visit(child, below); });
+    } else if (!rows) {
+      rows = own;
+      first_ = place.name();
+    } else if (*own != *rows) {
+      fail("scatter: {} has {} rows but {} has {}; give a path that is not batch data a rule, such as copy()",
+           place.name(), *own, first_, *rows);
+    }
+  }
+
+  std::optional<std::int64_t> rows;
+
+ private:
+  std::string first_;
+};
+
+class Scatter {
+ public:
+  Scatter(const std::vector<Device>& devices, const std::vector<std::int64_t>& sizes)
+      : devices_(devices), sizes_(sizes) {}
+
+  std::vector<Value> run(const Value& value, const Place& place) const {
+    if (has_kind(place, Kind::custom)) return moved(custom(value, place));
+    if (rows_of_node(value, place)) {
+      if (const auto* td = value.get_if<TensorDict>()) return split_tensordict(*td, place);
+      return moved(value.is<List>() ? split_list(*value.get_if<List>()) : split_tensor(value, place));
+    }
+    if (items_of(value) == nullptr && sequence_of(value) == nullptr) return moved(std::vector(sizes_.size(), value));
+    return by_element(value, place);
+  }
+
+ private:
+  std::vector<Value> moved(std::vector<Value> shards) const {
+    for (std::size_t i = 0; i < shards.size(); ++i)
+      shards[i] = map_tensors(shards[i], [&](const Tensor& x) { return to(x, devices_[i]); });
+    return shards;
+  }
+
+  std::vector<Value> custom(const Value& value, const Place& place) const {
+    std::vector<Value> shards =
+        RuleAccess::scatter(*place.rule())({value, {devices_.begin(), devices_.begin() + std::ssize(sizes_)}, sizes_});
+    if (shards.size() != sizes_.size())
+      fail("scatter: the rule for {} gave {} shards for {} devices", place.name(), shards.size(), sizes_.size());
+    return shards;
+  }
+
+  std::vector<Value> split_tensor(const Tensor& x, const Place& place) const {
+    if (sizes_.size() == 1) return {Value(x)};
+    const std::vector<Tensor> pieces = split_with_sizes(x, sizes_, axis_of(x.shape(), place));
+    return {pieces.begin(), pieces.end()};
+  }
+
+  std::vector<Value> split_list(const List& list) const {
+    std::vector<Value> shards;
+    const Value* next = list.begin();
+    for (const std::int64_t size : sizes_) {
+      shards.emplace_back(List(std::vector(next, next + size)));
+      next += size;
+    }
+    return shards;
+  }
+
+  /// Entries that have rules of their own go separately, and must still fit each shard's batch size.
+  std::vector<Value> split_tensordict(const TensorDict& td, const Place& place) const {
+    const int axis = axis_of(td.batch_size(), place);
+    std::vector<TensorDict> pieces = sizes_.size() == 1 ? std::vector{td} : td.split_with_sizes(sizes_, axis);
+    for (const auto& [name, value] : entries_of(td)) {
+      Place below = place / name;
+      if (!below.has_rules_ahead()) continue;
+      if (below.dim == place.dim) below.dim = axis;
+      RowCount count;
+      count.visit(value, below);
+      if (count.rows && *count.rows != td.batch_size()[axis]) {
+        fail("scatter: {} has {} rows but its TensorDict has {}", below.name(), *count.rows, td.batch_size()[axis]);
+      }
+      std::vector<Value> shards = run(value, below);
+      for (std::size_t i = 0; i < pieces.size(); ++i) insert_entry("scatter", pieces[i], name, std::move(shards[i]));
+    }
+    std::vector<Value> shards;
+    for (std::size_t i = 0; i < pieces.size(); ++i) shards.emplace_back(pieces[i].to(devices_[i]));
+    return shards;
+  }
+
+  std::vector<Value> by_element(const Value& value, const Place& place) const {
+    const bool has_names = items_of(value) != nullptr;
+    std::vector<Dict> dicts(sizes_.size());
+    std::vector<std::vector<Value>> sequences(sizes_.size());
+    for_each_child(value, place, [&](const std::string& name, const Value& child, const Place& below) {
+      std::vector<Value> pieces = run(child, below);
+      for (std::size_t i = 0; i < pieces.size(); ++i) {
+        has_names ? dicts[i].set(name, std::move(pieces[i])) : sequences[i].push_back(std::move(pieces[i]));
+      }
+    });
+    std::vector<Value> shards;
+    for (std::size_t i = 0; i < sizes_.size(); ++i)
+      shards.push_back(container_like(value, std::move(dicts[i]), std::move(sequences[i])));
+    return shards;
+  }
+
+  static Value container_like(const Value& model, Dict items, std::vector<Value> elements) {
+    if (model.is<Dict>()) return items;
+    if (model.is<Tuple>()) return Tuple(std::move(elements));
+    if (ValueAccess::is_per_row(model)) return ValueAccess::per_row(List(std::move(elements)));
+    if (model.is<List>()) return List(std::move(elements));
+    return ValueAccess::make(std::move(items), model.get_if<TensorDict>()->batch_size());
+  }
+
+  const std::vector<Device>& devices_;
+  const std::vector<std::int64_t>& sizes_;
+};
+
+std::vector<std::int64_t> plan(std::optional<std::int64_t> rows, std::int64_t devices) {
+  const std::int64_t total = rows.value_or(devices), count = std::clamp<std::int64_t>(total, 1, devices);
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t i = 0; i < count; ++i) sizes.push_back(total / count + (i < total % count ? 1 : 0));
+  return sizes;
+}
+
+}  // namespace
+
+Shards scatter(const Value& value, const std::vector<Device>& devices, int dim,
+               const std::vector<parallel::PathRule>& rules) {
+  if (devices.empty()) fail("scatter: needs at least one device");
+  const RuleBook book(Direction::scatter, rules, dim);
+  RowCount count;
+  count.visit(value, book.root());
+  Shards shards = {{}, plan(count.rows, std::ssize(devices))};
+  shards.values = Scatter(devices, shards.sizes).run(value, book.root());
+  book.require_all_used();
+  return shards;
+}
+
+}  // namespace detail
+
+std::vector<Value> parallel::scatter(const Value& value, const std::vector<Device>& devices,
+                                     const ScatterOptions& options) {
+  return detail::scatter(value, devices, options.dim, options.rules).values;
+}
+
+}  // namespace sheaf
