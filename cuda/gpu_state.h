@@ -28,7 +28,8 @@ class Gpu {
   static Gpu& of(Device device);
 
   int index() const { return index_; }
-  int multiprocessors() const { return multiprocessors_; }
+  /// Enough blocks to fill the device a few times over. A kernel loops over any work beyond them.
+  std::int64_t most_blocks() const { return std::int64_t{16} * multiprocessors_; }
   int major_version() const { return major_version_; }
   Allocator& allocator() { return allocator_; }
   Staging& staging() { return staging_; }

@@ -19,3 +19,5 @@ endfunction()
 
 include(GoogleTest)
 add_subdirectory(tensor)
+add_subdirectory(cuda)
+add_subdirectory(simulator/self_test)

@@ -25,13 +25,10 @@ struct Grid {
 
 SHEAF_INLINE std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
-/// Enough blocks to fill the device a few times over. A kernel loops over any work beyond them.
-inline std::int64_t most_blocks(const Gpu& gpu) { return std::int64_t{16} * gpu.multiprocessors(); }
-
 /// A thread for each of `count` items, as far as `most_blocks` allows.
 inline Grid grid_for(const Queue& queue, std::int64_t count) {
   if (count < block_threads) return {1, static_cast<int>(ceil_div(count, 32) * 32)};
-  return {std::min(ceil_div(count, block_threads), most_blocks(queue.gpu))};
+  return {std::min(ceil_div(count, block_threads), queue.gpu.most_blocks())};
 }
 
 // For `for (i = first_item(); i < count; i += item_step())`. The built-in indices are 32 bits wide.

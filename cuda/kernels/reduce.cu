@@ -141,7 +141,7 @@ void run(const Queue& queue, Reduce job, const typename Op::Total* earlier) {
   const int lanes = lanes_for(job);
   const std::int64_t chunks = ceil_div(job.length, std::int64_t{lanes} * run_length);
   const std::int64_t totals = job.outer * chunks * job.inner;
-  const Grid grid = {std::min(ceil_div(totals, block_threads / lanes), most_blocks(queue.gpu))};
+  const Grid grid = {std::min(ceil_div(totals, block_threads / lanes), queue.gpu.most_blocks())};
   const auto kernel = lanes == block_threads ? reduce_rows_kernel<Op> : reduce_tiles_kernel<Op>;
   if (chunks == 1) return launch("reduce", queue, grid, kernel, Pass<Op>{job, earlier, nullptr, chunks, totals, lanes});
   const Scratch<typename Op::Total> later(queue, totals);

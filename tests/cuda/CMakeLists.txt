@@ -1,0 +1,21 @@
+sheaf_test(no_gpu no_gpu_test.cc)
+target_compile_definitions(no_gpu_test PRIVATE SHEAF_HAS_BACK_END=$<NOT:$<STREQUAL:${SHEAF_GPU_BACK_END},none>>)
+if(SHEAF_GPU_BACK_END STREQUAL "none")
+  return()
+endif()
+
+sheaf_test(cuda allocator_test.cc faults_test.cc kernels_test.cc streams_test.cc)
+target_link_libraries(cuda_test PRIVATE sheaf_cuda_headers)
+if(SHEAF_HAS_NCCL)
+  target_sources(cuda_test PRIVATE communicator_test.cc)
+endif()
+
+if(SHEAF_GPU_BACK_END STREQUAL "cuda")
+  target_sources(cuda_test PRIVATE libraries_test.cc)
+  target_link_libraries(cuda_test PRIVATE CUDA::cudart_static)
+else()
+  target_sources(cuda_test PRIVATE injected_test.cc)
+  # The kernels' tests use one stream, so the schedule means nothing to them.
+  add_test(NAME Cuda.OnTheEarlySchedule COMMAND cuda_test --gtest_filter=-Kernels.*)
+  set_tests_properties(Cuda.OnTheEarlySchedule PROPERTIES ENVIRONMENT SHEAF_SIMULATOR_SCHEDULE=early TIMEOUT 300)
+endif()

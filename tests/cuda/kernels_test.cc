@@ -1,0 +1,315 @@
+// Every kernel against the CPU back end, on the sizes and layouts at which it changes path.
+
+#include <sheaf/random.h>
+
+#include <cmath>
+
+#include "core/kernels/scalar_functors.h"
+#include "core/tensor/impl.h"
+#include "cuda/gpu_state.h"
+#include "tests/cuda/on_gpu.h"
+
+namespace sheaf::test {
+namespace {
+
+using namespace detail;
+using enum DType;
+using Tensors = std::vector<Tensor>;
+
+constexpr DType reals[] = {f16, bf16, f32, f64}, all_types[] = {boolean, u8, i32, i64, f16, bf16, f32, f64};
+constexpr Tolerance exact = {0, 0};
+
+/// For the halves, one unit in the last place: two correct f32 results can round apart.
+Tolerance rounding_of(DType dtype) {
+  if (dtype == f64) return {1e-12, 1e-13};
+  return {dtype == f16 ? 0x1p-10 : (dtype == bf16 ? 0x1p-7 : 1e-5), 2e-6};
+}
+
+/// Eighths from -2 to 2, or whole numbers up to 16. Every type holds them exactly, and there are zeros and ties.
+Tensor numbers(const Shape& shape, DType dtype) {
+  if (dtype == boolean || dtype == u8) return randint(dtype == u8 ? 17 : 2, shape).to(dtype);
+  return is_floating_point(dtype) ? (randint(-16, 17, shape) / 8).to(dtype) : randint(-16, 17, shape).to(dtype);
+}
+
+Loop loop_over(const Tensors& operands) {
+  Loop loop(operands[0].device(), operands[0].shape());
+  for (const Tensor& operand : operands) operand.defined() ? loop.add(impl(operand)) : loop.add(Scalar(0.0));
+  loop.simplify();
+  return loop;
+}
+
+class Kernels : public OnGpu {
+ protected:
+  Kernels() { manual_seed(0); }
+
+  /// More items than the grid has threads, with an odd tail.
+  static std::int64_t many() { return cu::Gpu::of(device()).most_blocks() * 256 + 77; }
+
+  static testing::AssertionResult agree(const Tensors& inputs, Tolerance tolerance,
+                                        const std::function<Tensor(const Tensors&)>& compute) {
+    Tensors on_gpu;
+    for (const Tensor& input : inputs) on_gpu.push_back(input.to(device()));
+    const Tensor actual = compute(on_gpu);
+    return is_close(actual, compute(inputs), tolerance);
+  }
+};
+
+struct MapCase {
+  const char* name;
+  MapOp op;
+  int inputs;
+  Domain domain;
+};
+
+#define SHEAF_CASE(Functor, name) {#name, MapOp::name, scalar_math::Functor::inputs, scalar_math::Functor::domain},
+constexpr MapCase map_cases[] = {SHEAF_MAP_OPS(SHEAF_CASE)};
+#undef SHEAF_CASE
+
+TEST_F(Kernels, EveryFunctorOnEveryPath) {
+  for (const MapCase& row : map_cases) {
+    for (const DType dtype : {f16, bf16, f32, f64, i64}) {
+      if (dtype == i64 && row.domain == Domain::real) continue;
+      for (const std::int64_t size : {64, 67}) {
+        Tensors inputs;
+        for (int i = 0; i < row.inputs; ++i) inputs.push_back(numbers({size}, dtype));
+        const auto apply = [&](Tensors operands) {
+          const Device where = operands[0].device();
+          operands.insert(operands.begin(), empty({size}, {row.domain == Domain::test ? boolean : dtype, where}));
+          backend(where).map(row.op, compute_type(dtype), loop_over(operands));
+          return operands[0];
+        };
+        EXPECT_TRUE(agree(inputs, dtype == i64 ? exact : rounding_of(dtype), apply))
+            << row.name << ' ' << dtype << ' ' << size;
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, MapsOfEverySizeAndAlignment) {
+  for (const DType dtype : {f16, f32, i32}) {
+    for (const std::int64_t size : std::vector<std::int64_t>{0, 1, 7, 8, 257, 8 * many(), 8 * many() + 5}) {
+      for (const int offset : {0, 1}) {
+        const Tensors inputs = {numbers({size + 1}, dtype), numbers({size}, dtype)};
+        EXPECT_TRUE(agree(inputs, exact, [&](auto& x) { return x[0].narrow(0, offset, size) * x[1] + 2; })) << size;
+        EXPECT_TRUE(agree(inputs, exact, [&](auto& x) { return x[0].narrow(0, offset, size).clone(); })) << size;
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, MapsOverRowsBroadcastsAndMixedTypes) {
+  const Tensors inputs = {numbers({6, 24}, f32), numbers({24}, f32), numbers({6, 1}, f32), numbers({6, 18}, f32)};
+  const std::function<Tensor(const Tensors&)> cases[] = {
+      [](auto& x) { return x[0] + x[1]; },
+      [](auto& x) { return x[0] * x[2]; },
+      [](auto& x) { return x[0] > x[2]; },
+      [](auto& x) { return x[0].narrow(1, 4, 16) - x[3].narrow(1, 0, 16); },
+      [](auto& x) { return x[0].narrow(1, 8, 8).mul_(x[2]); },
+      [](auto& x) {
+        return x[0].view({2, 3, 4, 6}).permute({3, 0, 2, 1}) + 1;
+      },
+      [](auto& x) { return x[0].to(f16) + x[1].to(f64); },
+      [](auto& x) { return where(x[0] > 0, x[1], x[2]); },
+  };
+  for (const auto& compute : cases) EXPECT_TRUE(agree(inputs, exact, compute)) << &compute - cases;
+}
+
+TEST_F(Kernels, ConversionsBetweenAllTypes) {
+  for (const DType from : all_types) {
+    const Tensor x = tensor({0., -0., 1., 2.7, -3.5, 255., 1e-7, 65519., 65520., 1e30, std::nan("")}).to(from);
+    for (const DType to : all_types) {
+      EXPECT_TRUE(agree({x}, exact, [&](auto& in) { return in[0].to(to); })) << from << " to " << to;
+    }
+  }
+}
+
+TEST_F(Kernels, Arange) { EXPECT_TRUE(is_close(arange(many(), here(i64)), arange(many()), exact)); }
+
+TEST_F(Kernels, ReductionsOverRowsColumnsAndChunks) {
+  const Shape shapes[] = {{1, 1, 1},     {300, 3, 1},  {5, 100, 1},  {17, 1100, 1},
+                          {1, 20001, 1}, {2, 300, 35}, {1, 9000, 2}, {1, 2, many()}};
+  for (const Shape& shape : shapes) {
+    for (const DType dtype : {f32, f64, i32}) {
+      const Tensors x = {numbers(shape, dtype)};
+      EXPECT_TRUE(agree(x, exact, [](auto& in) { return in[0].sum(1); })) << shape << dtype;
+      EXPECT_TRUE(agree(x, exact, [](auto& in) { return (in[0] - 20).amax(1); })) << shape << dtype;
+      EXPECT_TRUE(agree(x, exact, [](auto& in) { return in[0].argmin(1); })) << shape << dtype;
+    }
+  }
+}
+
+TEST_F(Kernels, EveryFoldOfEveryType) {
+  for (int op = 0; op <= static_cast<int>(ReduceOp::argmin); ++op) {
+    const auto fold = static_cast<ReduceOp>(op);
+    for (const DType dtype : all_types) {
+      for (const std::int64_t length : {5, 1500}) {
+        const DType result = fold >= ReduceOp::argmax ? i64 : compute_type(dtype);
+        const auto run = [&](const Tensors& in) {
+          const Device where = in[0].device();
+          Tensor out = empty({2}, {result, where});
+          backend(where).reduce({fold, where, impl(in[0]).data, dtype, impl(out).data, result, 2, length, 1});
+          return out;
+        };
+        EXPECT_TRUE(agree({numbers({2, length}, dtype)}, exact, run)) << op << ' ' << dtype << ' ' << length;
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, ReductionsKeepInfinityAndNan) {
+  const Tensor x = full({2, 9000}, -INFINITY, here());
+  x[{1, 8500}].fill_(NAN);
+  x[{1, 8700}].fill_(NAN);
+  EXPECT_TRUE(has_values(x.amax(1), {-INFINITY, NAN}));
+  EXPECT_TRUE(has_values(x.argmax(1), {0, 8500}));
+  EXPECT_TRUE(has_values(full({70000}, 60000, here(f16)).mean(), {60000}));
+}
+
+TEST_F(Kernels, ProductsInEveryLayout) {
+  for (const DType dtype : reals) {
+    const Tensors x = {numbers({2, 5, 8}, dtype), numbers({2, 8, 3}, dtype), numbers({7}, dtype)};
+    const std::function<Tensor(const Tensors&)> cases[] = {
+        [](auto& in) { return matmul(in[0], in[1]); },
+        [](auto& in) { return matmul(in[1].transpose(1, 2), in[0].transpose(1, 2)); },
+        [](auto& in) { return matmul(in[0][1], in[1][1]); },
+        [](auto& in) { return matmul(in[0].narrow(2, 0, 0), in[1].narrow(1, 0, 0)); },
+        [](auto& in) { return linear(in[0], in[1][1].t(), in[2].narrow(0, 1, 3)); },
+        [](auto& in) { return linear(in[0][0].narrow(1, 1, 7), in[0][1].narrow(1, 1, 7), in[2].narrow(0, 0, 5)); },
+    };
+    for (const auto& compute : cases) EXPECT_TRUE(agree(x, exact, compute)) << dtype << ' ' << &compute - cases;
+  }
+}
+
+TEST_F(Kernels, IndexedReadsWritesAndSums) {
+  for (const DType dtype : all_types) {
+    const std::int64_t count = dtype == f32 ? many() : 40;
+    const Tensors x = {numbers({9, 3}, dtype), randint(-9, 9, {count}), randint(3, {count}).to(i32),
+                       numbers({count, 3}, dtype), randperm(9)};
+    const std::function<Tensor(const Tensors&)> cases[] = {
+        [](auto& in) { return in[0][in[1]]; },
+        [](auto& in) {
+          return in[0][{in[1], in[2]}];
+        },
+        [](auto& in) { return in[0].clone().index_put_({in[4]}, in[3].narrow(0, 1, 9)); },
+        [](auto& in) { return in[0].clone().index_put_({in[1]}, in[3], true); },
+        [](auto& in) {
+          return in[0].clone().t().index_put_({in[2], in[1]}, in[3].select(1, 1), true);
+        },
+    };
+    for (const auto& compute : cases) EXPECT_TRUE(agree(x, exact, compute)) << dtype << ' ' << &compute - cases;
+  }
+}
+
+TEST_F(Kernels, IndexedSumsRoundAsTheCpuDoes) {
+  EXPECT_TRUE(agree({randint(4, {500}), randn({500, 3})}, exact, [](auto& in) {
+    return zeros({4, 3}, in[1].options()).index_put_({in[0]}, in[1], true);
+  }));
+}
+
+TEST_F(Kernels, SortAndNonzero) {
+  const Tensor special = tensor({0.F, NAN, -0.F, INFINITY, -NAN, -INFINITY, 0.F, -1.F});
+  for (const Tensor& x : {special, special.to(f64), numbers({1}, f32), numbers({5, 33}, i64), numbers({many()}, f16)}) {
+    for (const bool descending : {false, true}) {
+      EXPECT_TRUE(agree({x}, exact, [&](auto& in) { return argsort(in[0], -1, {descending}); })) << x.shape();
+    }
+    EXPECT_TRUE(agree({x}, exact, [](auto& in) { return nonzero(in[0]); })) << x.shape();
+  }
+}
+
+TEST_F(Kernels, RandomStreamsMatchAndAdvance) {
+  const Generator on_cpu(7), on_gpu(7, device());
+  for (const std::int64_t size : std::vector<std::int64_t>{0, 1, 7, 4 * many() + 1}) {
+    for (const DType dtype : reals) {
+      const RandomOptions cpu = {.dtype = dtype, .generator = on_cpu}, gpu = {.dtype = dtype, .generator = on_gpu};
+      EXPECT_TRUE(is_close(rand({size}, gpu), rand({size}, cpu), exact)) << dtype << size;
+      EXPECT_TRUE(is_close(randn({size}, gpu), randn({size}, cpu), rounding_of(dtype))) << dtype << size;
+    }
+    EXPECT_TRUE(
+        equal(randint(-5, 99, {size}, {.generator = on_gpu}).cpu(), randint(-5, 99, {size}, {.generator = on_cpu})));
+  }
+  EXPECT_TRUE(equal(on_gpu.get_state(), on_cpu.get_state()));
+}
+
+/// The input's gradient, and then the scale. `in` holds the input and the gradients of its halves.
+Tensor extract(const ScaleRule& rule, const Tensors& in) {
+  const std::int64_t right = in[0].size(-1) / 2, left = in[0].size(-1) - right;
+  const Tensor raw = in[0].narrow(-1, left, right), scale = empty_like(raw), gradient = empty_like(in[0]);
+  Backend& kernels = backend(raw.device());
+  if (right > 0) kernels.extract_scale(rule, loop_over({scale, raw}));
+  kernels.extract_scale_backward(rule, loop_over({gradient.narrow(-1, 0, left), in[1]}),
+                                 loop_over({gradient.narrow(-1, left, right), raw, in[2]}));
+  return cat({gradient, scale}, -1);
+}
+
+TEST_F(Kernels, ExtractorWithEveryMappingAndType) {
+  for (int mapping = 0; mapping <= static_cast<int>(ScaleMapping::identity); ++mapping) {
+    const ScaleRule rule = {static_cast<ScaleMapping>(mapping), 0.3, 0.01, 0.4};
+    for (const DType dtype : reals) {
+      for (const std::int64_t width : {1, 2, 7, 32}) {
+        const Tensors x = {numbers({2, 3, width}, dtype), numbers({2, 3, width - width / 2}, dtype),
+                           numbers({2, 3, width / 2}, dtype)};
+        EXPECT_TRUE(agree(x, rounding_of(dtype), [&](auto& in) { return extract(rule, in); }))
+            << mapping << ' ' << dtype << ' ' << width;
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, ExtractorOnViewsAndAbsentGradients) {
+  const ScaleRule rule = {ScaleMapping::softplus, 0.3, 0.01, 0.4};
+  const Tensors x = {numbers({many(), 12}, f32), numbers({many(), 4}, f32), numbers({}, f32)};
+  x[0][{1, 7}].fill_(NAN);
+  const std::function<Tensors(const Tensors&)> cases[] = {
+      [](auto& in) {
+        return Tensors{in[0].narrow(1, 0, 8), {}, in[1]};
+      },
+      [](auto& in) {
+        return Tensors{in[0].narrow(1, 4, 8), in[2], {}};
+      },
+      [](auto& in) {
+        return Tensors{in[0].narrow(1, 1, 8), in[1], in[2]};
+      },
+      [](auto& in) {
+        return Tensors{in[0].narrow(0, 0, 8).view({8, 3, 4}).permute({2, 1, 0}), {}, in[2]};
+      },
+  };
+  for (const auto& view : cases) {
+    EXPECT_TRUE(agree(x, rounding_of(f32), [&](auto& in) { return extract(rule, view(in)); })) << &view - cases;
+  }
+}
+
+/// Two steps on parameters that lie end to end, so that some are aligned and some are not.
+Tensor adam_steps(const Tensors& in, const std::vector<std::int64_t>& sizes) {
+  const Device where = in[0].device();
+  const DType dtype = in[0].dtype();
+  const Tensor parameters = in[0].clone(), lr = scalar(0.25, {f64, where}), scratch = zeros({}, {i64, where});
+  const Tensor exp_avg = zeros_like(parameters, {compute_type(dtype)}), exp_avg_sq = exp_avg.clone();
+  const Tensor steps = arange(static_cast<std::int64_t>(sizes.size()), {i64, where});
+  std::vector<AdamSlot> slots;
+  for (std::int64_t at = 0; const std::int64_t size : sizes) {
+    slots.push_back({impl(parameters).at(at), impl(in[1]).at(at), impl(exp_avg).at(at), impl(exp_avg_sq).at(at),
+                     steps.mutable_data<std::int64_t>() + slots.size(), size});
+    at += size;
+  }
+  for (const bool decoupled : {false, true}) {
+    backend(where).adam({where, dtype, slots, lr.data<double>(), scratch.mutable_data<std::int64_t>(), 0.5, 0.75, 1e-3,
+                         0.125, decoupled});
+  }
+  return cat({parameters.to(f64), exp_avg.to(f64), exp_avg_sq.to(f64), steps.to(f64), scratch.to(f64).view({1})});
+}
+
+TEST_F(Kernels, AdamOverTablesOfEverySize) {
+  for (const DType dtype : reals) {
+    for (const std::size_t count : {3, dtype == f32 ? 620 : 40}) {
+      std::vector<std::int64_t> sizes(count, 3);
+      sizes[0] = 4099;
+      sizes[1] = 2050;
+      const auto total = static_cast<std::int64_t>(4099 + 2050 + 3 * (count - 2));
+      const Tensors x = {numbers({total}, dtype) + 4, numbers({total}, dtype) + 3};
+      EXPECT_TRUE(agree(x, rounding_of(dtype), [&](auto& in) { return adam_steps(in, sizes); })) << dtype << count;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sheaf::test
