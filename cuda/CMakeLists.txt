@@ -1,4 +1,6 @@
 option(SHEAF_CUDA_RELEASE "Build for every GPU from sm_75 up, not only for this machine's" OFF)
+option(SHEAF_CUDA_COVERAGE "Count the lines of a simulated back end that run, for tools/gpu-coverage" OFF)
+mark_as_advanced(SHEAF_CUDA_COVERAGE)
 
 sheaf_public_headers(include)
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
@@ -22,6 +24,10 @@ target_link_libraries(sheaf_cuda PRIVATE sheaf_cuda_headers)
 if(SHEAF_GPU_BACK_END STREQUAL "simulated")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-unknown-pragmas)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/simulator ${PROJECT_BINARY_DIR}/simulator)
+  if(SHEAF_CUDA_COVERAGE)
+    target_compile_options(sheaf_cuda PRIVATE -O0 --coverage -fprofile-update=atomic -fprofile-abs-path)
+    target_link_options(sheaf PUBLIC --coverage)
+  endif()
   return()
 endif()
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/autograd/node.h"
+#include "core/backend/backend.h"
 #include "core/fail.h"
 #include "core/value/access.h"
 #include "nn/modules/walk.h"
@@ -106,7 +107,8 @@ void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::functi
   const int threads = std::max(get_num_threads() / static_cast<int>(count), 1);
   for (std::size_t i = 0; i < count; ++i) mirror.replica(i).threads = threads;
   const bool records = is_grad_enabled();
-  const auto work = [&](std::size_t i) {
+  const auto work = [&, streams = stream_scope](std::size_t i) {
+    stream_scope = streams;
     const Role role(mirror.replica(i));
     const GradMode mode(records);
     task(i);

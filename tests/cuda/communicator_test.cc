@@ -1,7 +1,11 @@
 #include "parallel/communicator.h"
 
+#include <sheaf/gpu.h>
+#include <sheaf/sheaf.h>
+
 #include <cstdlib>
 
+#include "cuda/handles.h"
 #include "tests/cuda/on_gpu.h"
 
 namespace sheaf::test {
@@ -49,6 +53,20 @@ TEST_F(Nccl, QueuedWorkOutlivesTheCommunicator) {
   const std::vector<Tensor> all = buffers(DType::f32);
   make_nccl_communicator(devices())->broadcast(all);
   EXPECT_TRUE(has_values(all.back(), {0, 1, 2}));
+}
+
+TEST_F(Nccl, DataParallelFollowsTheCallersStreams) {
+  nn::Linear layer(1, 1);
+  layer.to(device());
+  parallel::DataParallel replicas(layer, devices());
+  const Device second = devices()[1];
+  const detail::cu::DeviceGuard current(second.index());
+  const detail::cu::OwnedStream stream = detail::cu::make_stream();
+  const gpu::StreamGuard guard(second, stream.get());
+  const Tensor x = arange(16, here()).view({16, 1}), y = Value(replicas(x)).as<Tensor>();
+  y.sum().backward();
+  EXPECT_TRUE(is_close(y, layer(x)));
+  EXPECT_TRUE(has_values(layer.weight.grad(), {120}));
 }
 
 TEST_F(Nccl, RefusesBadDevicesAndSettings) {

@@ -1,0 +1,97 @@
+// What the fused paths and a training step cost, by the simulator's counters.
+
+#include <sheaf/sheaf.h>
+
+#include "tests/cuda/on_gpu.h"
+#include "tests/simulator/simulator.h"
+
+namespace sheaf::test {
+namespace {
+
+simulator::Counters cost_of(const std::function<void()>& work) {
+  const simulator::Counters before = simulator::counters();
+  work();
+  const simulator::Counters after = simulator::counters();
+  return {after.launches - before.launches, after.synchronisations - before.synchronisations,
+          after.allocations - before.allocations, after.resources - before.resources};
+}
+
+class Costs : public OnSeveralGpus {
+ protected:
+  Costs() { manual_seed(0); }
+
+  static void expect_steady_steps(const std::vector<Device>& where) {
+    nn::TensorDictModule policy(
+        nn::Sequential(nn::Linear(3, 16), nn::Tanh(), nn::Linear(16, 2), nn::NormalParamExtractor()), {"obs"},
+        {"loc", "scale"});
+    policy.to(where[0]);
+    parallel::DataParallel replicas(policy, where);
+    optim::Adam adam(policy.parameters());
+    const Tensor data = randn({256, 3}, {.device = where[0]});
+    const auto steps = [&] {
+      for (int i = 0; i < 4; ++i) {
+        TensorDict batch({{"obs", data[randint(256, {32})]}}, {32});
+        replicas(batch);
+        const dist::Normal normal(batch["loc"], batch["scale"]);
+        adam.zero_grad();
+        (-normal.log_prob(normal.sample()).mean()).backward();
+        nn::clip_grad_norm_(policy.parameters(), 0.5);
+        adam.set_lr(1e-3 / (i + 1));
+        adam.step();
+      }
+    };
+    steps();
+    const simulator::Counters cost = cost_of(steps);
+    EXPECT_GT(cost.launches, 0);
+    EXPECT_EQ(cost.synchronisations, 0);
+    EXPECT_EQ(cost.allocations, 0);
+  }
+};
+
+TEST_F(Costs, TheCountersCount) {
+  empty_cache(device());
+  const simulator::Counters cost = cost_of([] { ones({3}, here()).exp().cpu(); });
+  EXPECT_EQ(cost.launches, 2);
+  EXPECT_EQ(cost.synchronisations, 1);
+  EXPECT_EQ(cost.allocations, 2);
+}
+
+TEST_F(Costs, TheExtractorIsOneLaunchEachWay) {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    for (const std::int64_t width : {2, 7, 32}) {
+      const Tensor x = ones({5, width}, here(dtype)).requires_grad_();
+      Tensor loc, scale;
+      EXPECT_EQ(cost_of([&] { std::tie(loc, scale) = nn::NormalParamExtractor()(x); }).launches, 1) << dtype << width;
+      const std::vector<Tensor> outputs = {loc, scale}, grads = {ones_like(loc), ones_like(scale)};
+      EXPECT_EQ(cost_of([&] { backward(outputs, grads); }).launches, 1) << dtype << width;
+    }
+  }
+}
+
+TEST_F(Costs, AdamIsOneLaunch) {
+  for (const std::size_t count : {6, 200}) {
+    std::vector<Tensor> parameters;
+    while (parameters.size() < count) {
+      parameters.push_back(ones({parameters.size() + 1}, here()).requires_grad_());
+      parameters.back().sum().backward();
+    }
+    optim::Adam adam(parameters);
+    adam.step();
+    EXPECT_EQ(cost_of([&] { adam.step(); }).launches, 1) << count;
+  }
+}
+
+TEST_F(Costs, ALinearLayerAndASampleAreOneLaunchEach) {
+  const Tensor x = randn({4, 4}, {.device = device()});
+  EXPECT_EQ(cost_of([&] { linear(x, x, x[0]); }).launches, 1);
+  EXPECT_EQ(cost_of([&] { randn_like(x); }).launches, 1);
+}
+
+TEST_F(Costs, ASteadyStepNeitherWaitsNorAllocates) { expect_steady_steps({device()}); }
+
+#ifdef SHEAF_HAS_NCCL
+TEST_F(Costs, NorDoesOneOnSeveralGpus) { expect_steady_steps(devices()); }
+#endif
+
+}  // namespace
+}  // namespace sheaf::test
