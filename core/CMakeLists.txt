@@ -2,11 +2,12 @@ sheaf_public_headers(include)
 
 sheaf_layer(core
   fail.cc suggest.cc
-  autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc
+  autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
   backend/loop.cc backend/runtime.cc
   files/file.cc files/json.cc files/safetensors.cc files/structure.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
-  ops/random.cc ops/reductions.cc ops/search.cc ops/selection.cc ops/subscript.cc ops/views.cc
+  ops/multinomial.cc ops/random.cc ops/reductions.cc ops/scans.cc ops/search.cc ops/selection.cc ops/softmax.cc
+  ops/subscript.cc ops/views.cc
   tensor/device.cc tensor/dtype.cc tensor/host_pool.cc tensor/impl.cc tensor/methods.cc tensor/print.cc
   tensor/replica.cc tensor/shape.cc tensor/tensor.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/tree.cc
@@ -14,8 +15,8 @@ sheaf_layer(core
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json)
 
 sheaf_layer(cpu
-  cpu/adam.cc cpu/copy_plane.cc cpu/cpu_backend.cc cpu/extractor.cc cpu/gemm.cc cpu/index.cc cpu/map.cc cpu/random.cc
-  cpu/reduce.cc cpu/small_gemm.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/adam.cc cpu/copy_plane.cc cpu/cpu_backend.cc cpu/extractor.cc cpu/fused.cc cpu/gemm.cc cpu/index.cc
+  cpu/lines.cc cpu/map.cc cpu/random.cc cpu/reduce.cc cpu/small_gemm.cc cpu/threads.cc cpu/tiles.cc)
 target_link_libraries(sheaf_cpu PRIVATE hwy::hwy sheaf::dnnl OpenMP::OpenMP_CXX)
 # That leaves AVX-512, AVX2, NEON and plain code. The vectors of SVE and RVV have no size, so no struct can hold one.
 target_compile_definitions(sheaf_cpu PRIVATE

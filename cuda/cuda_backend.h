@@ -15,6 +15,7 @@ class CudaBackend final : public Backend {
   void transfer(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes) override;
 
   void map(MapOp op, DType compute, const Loop& loop) override;
+  void fused(FusedOp op, const Loop& loop) override;
   void iota(Device device, std::int64_t* out, std::int64_t numel) override;
   void reduce(const Reduce& job) override;
   void gemm(const Gemm& job) override;
@@ -22,6 +23,9 @@ class CudaBackend final : public Backend {
   std::int64_t nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) override;
   void sort(const Sort& job) override;
   void random(const Random& job) override;
+  void cumsum(const Cumsum& job) override;
+  void gae(const Gae& job) override;
+  void categorical(const Categorical& job) override;
 
   void extract_scale(const ScaleRule& rule, const Loop& scale) override;
   void extract_scale_backward(const ScaleRule& rule, const Loop& loc, const Loop& scale) override;

@@ -1,8 +1,9 @@
 sheaf_public_headers(include)
 
 sheaf_layer(nn
-  dist/normal.cc
-  keyed/dispatch.cc keyed/tensordict_module.cc
-  modules/cells.cc modules/extractor.cc modules/init.cc modules/linear.cc modules/module.cc modules/positive_scale.cc
-  modules/recurrent.cc modules/sequential.cc
+  dist/categorical.cc dist/normal.cc
+  keyed/dispatch.cc keyed/probabilistic.cc keyed/tensordict_module.cc
+  modules/cells.cc modules/dropout.cc modules/embedding.cc modules/extractor.cc modules/init.cc modules/linear.cc
+  modules/losses.cc modules/module.cc modules/normalization.cc modules/positive_scale.cc modules/recurrent.cc
+  modules/sequential.cc
   optim/adam.cc optim/clip.cc optim/optimizer.cc optim/sgd.cc)

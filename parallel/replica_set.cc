@@ -184,8 +184,8 @@ void ReplicaSet::backward(Call& call, Backward& pass) {
 
   int input = 0;
   for (const Tensor& sum : mirror.reduce_gradients(*communicator_, call.graphs.size())) {
-    // A leaf copies it at once; a node would keep it past the next use of the bucket.
-    pass.give(input, sum.defined() && pass.input(input).node ? clone(sum) : sum);
+    // A copy, since the engine may keep what it is given past the next use of the bucket.
+    if (sum.defined()) pass.produce(input, [&](const Tensor& out, bool add) { add ? out.add_(sum) : out.copy_(sum); });
     ++input;
   }
   for (const Call::Graph& graph : call.graphs) {

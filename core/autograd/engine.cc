@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "core/autograd/node.h"
+#include "core/autograd/targets.h"
 #include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -50,13 +51,18 @@ bool is_hooked(const Edge& edge) { return edge.leaf.defined() && !impl(edge.leaf
 
 class Engine {
  public:
-  explicit Engine(bool retains) : retains_graph(retains) {
+  /// With `chosen`, gradients go there and not into leaves.
+  Engine(bool retains, Targets* chosen) : retains_graph(retains), targets(chosen) {
     waiting_.reserve(16);
     grads_.reserve(4);
   }
 
   /// `grad` may be undefined: the node is still visited, so that it is freed and its leaves' hooks are counted.
   void send(const Edge& edge, Tensor grad) {
+    if (targets != nullptr) {
+      if (Tensor* total = targets->find(edge)) add_into(*total, grad);
+      if (!targets->lies_beyond(edge)) return;
+    }
     if (edge.node) {
       waiting_.push_back({edge.node->order, edge.node.get(), sent_++, edge.output, std::move(grad)});
       std::push_heap(waiting_.begin(), waiting_.end());
@@ -82,13 +88,14 @@ class Engine {
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i].node && served_[i] == 0) send(node.inputs[i], {});
       }
-      if (std::any_of(node.inputs.begin(), node.inputs.end(), is_hooked)) call_ready_hooks(node);
+      if (targets == nullptr && std::any_of(node.inputs.begin(), node.inputs.end(), is_hooked)) call_ready_hooks(node);
     }
   }
 
   void mark_served(int input) { served_[static_cast<std::size_t>(input)] = 1; }
 
   const bool retains_graph;
+  Targets* const targets;
 
  private:
   struct Waiting {
@@ -157,15 +164,21 @@ class Engine {
 
 bool Backward::retains_graph() const { return engine_.retains_graph; }
 
+bool Backward::needs(int input) const {
+  const Edge& edge = this->input(input);
+  Targets* targets = engine_.targets;
+  return targets == nullptr ? edge.is_needed() : targets->find(edge) != nullptr || targets->lies_beyond(edge);
+}
+
 void Backward::give(int input, Tensor grad) {
   const Edge& edge = this->input(input);
-  if (!edge.is_needed() || !grad.defined()) return;
+  if (!grad.defined() || !needs(input)) return;
   engine_.mark_served(input);
   engine_.send(edge, conform(std::move(grad), edge, node_.name));
 }
 
-TensorImpl* Backward::writable_leaf(const Edge& edge) {
-  if (!edge.leaf.defined()) return nullptr;
+TensorImpl* Backward::writable_leaf(const Edge& edge) const {
+  if (!edge.leaf.defined() || engine_.targets != nullptr) return nullptr;
   TensorImpl& leaf = impl(edge.leaf);
   return leaf.requires_grad && leaf.device == edge.device && leaf.dtype == edge.dtype ? &leaf : nullptr;
 }
@@ -188,7 +201,10 @@ Tensor seed_for(const Tensor& root, const Tensor& gradient) {
 }
 
 /// The pass starts from one node above all the roots, so that a root is no special case, even when it is a leaf.
-void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, BackwardOptions options) {
+void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, bool retains_graph,
+                  Targets* targets = nullptr) {
+  if (!gradients.empty() && gradients.size() != roots.size())
+    fail("backward: {} tensors but {} gradients", roots.size(), gradients.size());
   PoolVector<Tensor> seeds;
   for (std::size_t i = 0; i < roots.size(); ++i) {
     seeds.push_back(seed_for(roots[i], gradients.empty() ? Tensor() : gradients[i]));
@@ -201,7 +217,8 @@ void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradien
   recording.output(top);
 
   const NoGrad no_grad;
-  Engine engine(options.retain_graph);
+  if (targets != nullptr) targets->trace_from(*impl(top).grad_fn);
+  Engine engine(retains_graph, targets);
   engine.send(Edge(top), top);
   engine.run();
 }
@@ -210,14 +227,28 @@ void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradien
 }  // namespace detail
 
 void backward(const std::vector<Tensor>& tensors, const std::vector<Tensor>& gradients, BackwardOptions options) {
-  if (!gradients.empty() && gradients.size() != tensors.size()) {
-    detail::fail("backward: {} tensors but {} gradients", tensors.size(), gradients.size());
-  }
-  detail::run_backward(tensors, gradients, options);
+  detail::run_backward(tensors, gradients, options.retain_graph);
 }
 
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
-  detail::run_backward({this, 1}, {&gradient, 1}, options);
+  detail::run_backward({this, 1}, {&gradient, 1}, options.retain_graph);
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  detail::Targets targets(inputs);
+  detail::run_backward(outputs, options.grad_outputs, options.retain_graph, &targets);
+  std::vector<Tensor> results;
+  for (const Tensor& input : inputs) {
+    const Tensor& total = *targets.find(detail::Edge(input));
+    if (!total.defined() && !options.allow_unused) {
+      detail::fail("grad: the outputs do not depend on input {}; pass {{.allow_unused = true}} if that is expected",
+                   results.size());
+    }
+    // A gradient may be expanded, or be shared with another input or with a buffer that is used again.
+    results.push_back(!total.defined() || detail::is_exclusive(detail::impl(total)) ? total : clone(total));
+  }
+  return results;
 }
 
 }  // namespace sheaf

@@ -63,7 +63,7 @@ class Backward {
   const Tensor& grad(int output = 0) const { return grads_[static_cast<std::size_t>(output)]; }
   std::span<const Tensor> grads() const { return grads_; }
   const Edge& input(int input) const;
-  bool needs(int input) const { return this->input(input).is_needed(); }
+  bool needs(int input) const;
   bool retains_graph() const;
   /// Throws if the tensor has changed since it was saved.
   const Tensor& unpack(const Saved& saved) const;
@@ -82,7 +82,7 @@ class Backward {
       write(state.has_grad ? state.buffer : state.fresh_buffer(*leaf), state.has_grad);
       impl(state.buffer).storage->mark_changed();
       state.has_grad = true;
-    } else if (edge.is_needed()) {
+    } else if (needs(input)) {
       Tensor out = allocate(edge.shape, edge.dtype, edge.device);
       write(out, false);
       give(input, std::move(out));
@@ -90,7 +90,7 @@ class Backward {
   }
 
  private:
-  static TensorImpl* writable_leaf(const Edge& edge);
+  TensorImpl* writable_leaf(const Edge& edge) const;
 
   Engine& engine_;
   Node& node_;

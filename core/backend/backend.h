@@ -23,6 +23,8 @@ constexpr DType compute_type(DType dtype) {
 
 /// The functors of core/kernels/elementwise-inl.h.
 enum class MapOp : std::uint8_t;
+/// Those of core/kernels/fused-inl.h.
+enum class FusedOp : std::uint8_t;
 
 /// The first four are the functors of core/kernels/reductions-inl.h.
 enum class ReduceOp : std::uint8_t { sum, sum_squares, max, min, argmax, argmin };
@@ -121,6 +123,39 @@ struct Random {
   std::uint64_t range = 0;
 };
 
+/// Running sums along the middle axis of a contiguous [outer, length, inner], of a compute type.
+struct Cumsum {
+  Device device;
+  DType dtype;
+  const void* in;
+  void* out;
+  std::int64_t outer, length, inner;
+};
+
+/// Every array is a contiguous [outer, length, inner], with time in the middle.
+struct Gae {
+  Device device;
+  DType dtype;
+  const void *reward, *value, *next_value;
+  const bool *done, *terminated;
+  void *advantage, *target;
+  std::int64_t outer, length, inner;
+  double gamma, lambda;
+};
+
+/// Gives `count` classes and their log-probabilities. Result `i` is for row `i % rows` of the logits.
+struct Categorical {
+  Device device;
+  DType dtype;
+  /// Contiguous [rows, classes].
+  const void* logits;
+  /// In the compute type. If null, `chosen` is given and not drawn, and one that is out of range is as for Indexed.
+  const void* uniform;
+  std::int64_t* chosen;
+  void* log_prob;
+  std::int64_t count, rows, classes;
+};
+
 /// The functors of core/kernels/scale_mappings-inl.h.
 enum class ScaleMapping : std::uint8_t { softplus, exp, expln, relu, identity };
 
@@ -173,6 +208,9 @@ class Backend {
   /// Converts operands 1 and up to `compute`, applies the functor, and converts the result to operand 0's type. An
   /// input either is operand 0 exactly or does not overlap it. Only functors that `accepts_integers` get i64.
   virtual void map(MapOp op, DType compute, const Loop& loop) = 0;
+  /// The loop holds the functor's outputs, then its inputs, which they do not overlap. Computes in the compute type of
+  /// the first output, which is real.
+  virtual void fused(FusedOp op, const Loop& loop) = 0;
   /// Writes 0 to `numel` - 1.
   virtual void iota(Device device, std::int64_t* out, std::int64_t numel) = 0;
   virtual void reduce(const Reduce& job) = 0;
@@ -182,6 +220,10 @@ class Backend {
   virtual std::int64_t nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) = 0;
   virtual void sort(const Sort& job) = 0;
   virtual void random(const Random& job) = 0;
+  /// These three run the functions of core/kernels/lines.h.
+  virtual void cumsum(const Cumsum& job) = 0;
+  virtual void gae(const Gae& job) = 0;
+  virtual void categorical(const Categorical& job) = 0;
 
   /// NormalParamExtractor. The loop's operands are the scale and the raw half of the input, of one real type.
   virtual void extract_scale(const ScaleRule& rule, const Loop& scale) = 0;

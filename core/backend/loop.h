@@ -22,8 +22,8 @@ struct LoopOperand {
 /// A back end only sees loops that are simplified and not empty: `rank` is at least 1, axes of size 1 are gone, and
 /// neighbouring axes are merged wherever all operands allow it. So contiguous operands give rank 1 with strides of 1.
 struct Loop {
-  /// Enough for an index op: two tensors, and one tensor of positions per axis.
-  static constexpr int max_operands = 2 + max_rank;
+  /// As many as the gradient of a GRU cell has.
+  static constexpr int max_operands = 15;
 
   Loop(Device where, const Shape& sizes);
 

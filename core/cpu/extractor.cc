@@ -22,17 +22,20 @@ template <ScaleMapping Mapping, class T, bool IsGradient>
 struct ScaleKernel {
   ScaleFunctor<Mapping, Pack<T>> functor;
 
-  SHEAF_INLINE Pack<T> operator()(const Pack<T>* in) const {
-    if constexpr (IsGradient)
-      return functor.gradient(in[0], in[1]);
-    else
-      return functor.scale(in[0]);
+  static constexpr int outputs = 1, inputs = IsGradient ? 2 : 1;
+
+  SHEAF_INLINE void apply(Pack<T>* out, const Pack<T>* in) const {
+    if constexpr (IsGradient) {
+      *out = functor.gradient(in[0], in[1]);
+    } else {
+      *out = functor.scale(in[0]);
+    }
   }
 
   static void run(const KernelArguments& arguments) {
     const auto& rule = *static_cast<const ScaleRule*>(arguments.context);
     const ScaleKernel kernel{{Pack<T>(rule.bias), Pack<T>(rule.floor), Pack<T>(rule.lower_bound)}};
-    for_each_vector<T, IsGradient ? 2 : 1>(arguments, kernel);
+    for_each_vector<T>(arguments, kernel);
   }
 };
 
@@ -41,7 +44,7 @@ Kernel kernel_for(const ScaleRule& rule, bool is_gradient) {
   const auto run = with_mapping(rule.mapping, [&](auto mapping) {
     return is_gradient ? &ScaleKernel<mapping(), T, true>::run : &ScaleKernel<mapping(), T, false>::run;
   });
-  return {run, dtype_of<T>, lanes_of<T>, &rule};
+  return {run, dtype_of<T>, lanes_of<T>, 1, &rule};
 }
 
 }  // namespace

@@ -17,16 +17,18 @@ namespace {
 
 template <class Functor>
 struct Evaluate {
+  static constexpr int outputs = 1, inputs = Functor::inputs;
+
   template <class V>
-  SHEAF_INLINE V operator()(const V* in) const {
-    return evaluate<Functor>(in);
+  static SHEAF_INLINE void apply(V* out, const V* in) {
+    *out = evaluate<Functor>(in);
   }
 };
 
 template <class Functor, class T>
 void map_kernel(const KernelArguments& arguments) {
   if constexpr (std::floating_point<T> || Functor::accepts_integers) {
-    for_each_vector<T, Functor::inputs>(arguments, Evaluate<Functor>());
+    for_each_vector<T>(arguments, Evaluate<Functor>());
   }
 }
 

@@ -133,6 +133,16 @@ SHEAF_INLINE Pack<T> cos(Pack<T> x) {
 }
 
 template <class T>
+SHEAF_INLINE Pack<T> erf(Pack<T> x) {
+  return each_lane([](T a, T) { return std::erf(a); }, x, x);
+}
+
+template <class T>
+SHEAF_INLINE Pack<T> erfc(Pack<T> x) {
+  return each_lane([](T a, T) { return std::erfc(a); }, x, x);
+}
+
+template <class T>
 SHEAF_INLINE Pack<T> atan2(Pack<T> y, Pack<T> x) {
   return each_lane([](T a, T b) { return std::atan2(a, b); }, y, x);
 }

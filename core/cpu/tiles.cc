@@ -18,7 +18,7 @@ class Tiler {
   }
 
   void run(const Plane* planes, std::int64_t rows, std::int64_t columns) {
-    for (int i = 1; i < loop_.count; ++i) {
+    for (int i = kernel_.outputs; i < loop_.count; ++i) {
       if (is_constant(planes[i])) repeat(i, planes[i]);
     }
     // Wide rows are worth cutting into whole vectors and a tail. Narrow ones are packed end to end.
@@ -52,7 +52,7 @@ class Tiler {
   void run_columns(const Plane* planes, std::int64_t rows, std::int64_t first, std::int64_t end) {
     bool needs_tiles = whole_vectors(end - first) != end - first;
     for (int i = 0; i < loop_.count; ++i)
-      needs_tiles |= !has_native_rows(planes[i]) && (i == 0 || !is_constant(planes[i]));
+      needs_tiles |= !has_native_rows(planes[i]) && (i < kernel_.outputs || !is_constant(planes[i]));
     if (!needs_tiles || rows * (end - first) * size_ <= tile_bytes)
       return run_tile(planes, 0, rows, first, end - first);
 
@@ -71,14 +71,14 @@ class Tiler {
     const bool keeps_rows = whole_vectors(columns) == columns;
     const auto tile = [&](int i) { return Plane{tiles_[i], kernel_.compute, columns, 1}; };
     for (int i = 0; i < loop_.count; ++i) {
-      if (i > 0 && is_constant(planes[i])) continue;
+      if (i >= kernel_.outputs && is_constant(planes[i])) continue;
       const Plane plane = planes[i].from(row, column);
       if (has_native_rows(plane) && (keeps_rows || (full == count && plane.row_stride == columns))) {
         arguments_.operands[i] = {plane.data, plane.row_stride * size_, -1};
         continue;
       }
       arguments_.operands[i] = {tiles_[i], columns * size_, -1};
-      if (i == 0) continue;
+      if (i < kernel_.outputs) continue;
       // Stale bytes in the spare lanes could be subnormal, and slow.
       if (full < count) std::memset(tiles_[i] + full * size_, 0, widest_vector);
       copy_plane(tile(i), plane, rows, columns);
@@ -86,10 +86,12 @@ class Tiler {
     arguments_.rows = keeps_rows ? rows : 1;
     arguments_.columns = keeps_rows ? columns : whole_vectors(count + kernel_.lanes - 1);
     kernel_.run(arguments_);
-    if (arguments_.operands[0].data == tiles_[0]) copy_plane(planes[0].from(row, column), tile(0), rows, columns);
+    for (int i = 0; i < kernel_.outputs; ++i) {
+      if (arguments_.operands[i].data == tiles_[i]) copy_plane(planes[i].from(row, column), tile(i), rows, columns);
+    }
   }
 
-  alignas(widest_vector) char tiles_[1 + max_map_inputs][tile_bytes + widest_vector];
+  alignas(widest_vector) char tiles_[Loop::max_operands][tile_bytes + widest_vector];
   KernelArguments arguments_;
   const Kernel& kernel_;
   const Loop& loop_;

@@ -7,19 +7,18 @@
 // rows narrower than a vector, once for all ops.
 
 #include "core/cpu/rectangles.h"
-#include "core/kernels/map_op.h"
 
 namespace sheaf::detail::cpu {
 
 struct KernelArguments {
-  /// The output, then the inputs.
+  /// The outputs, then the inputs.
   struct Operand {
     char* data;
     /// In bytes.
     std::int64_t row_step;
     /// ANDed with the column: all ones, or 0 for an input that is one repeated vector.
     std::int64_t column_mask;
-  } operands[1 + max_map_inputs];
+  } operands[Loop::max_operands];
   std::int64_t rows, columns;
   const void* context;
 };
@@ -28,6 +27,7 @@ struct Kernel {
   void (*run)(const KernelArguments&);
   DType compute;
   int lanes;
+  int outputs = 1;
   /// Passed on to `run`.
   const void* context = nullptr;
 };

@@ -1,7 +1,7 @@
 // Every element-wise op: its arithmetic and its gradient rules. See portable.h for what a functor may use.
 //
 // To add one, write its functor and list it here, declare it in <sheaf/ops/elementwise.h>, and give it a row in
-// tests/ops/cases.cc.
+// tests/ops/elementwise_cases.cc.
 
 #ifndef SHEAF_MAP_OPS
 
@@ -13,6 +13,7 @@
   X(Neg, neg) X(Abs, abs) X(Sign, sign) X(Square, square) X(Floor, floor) X(Ceil, ceil) X(Round, round)             \
   X(Reciprocal, reciprocal) X(Sqrt, sqrt) X(Rsqrt, rsqrt) X(Exp, exp) X(Expm1, expm1) X(Log, log) X(Log1p, log1p)   \
   X(Sin, sin) X(Cos, cos) X(Tanh, tanh) X(Sigmoid, sigmoid) X(Relu, relu) X(Silu, silu) X(Softplus, softplus)       \
+  X(Asin, asin) X(Acos, acos) X(Atanh, atanh) X(Erf, erf) X(Gelu, gelu)                                             \
   X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)
 
 // Each of these becomes the public `Tensor name(const Operand&, const Operand&)`.
@@ -37,7 +38,8 @@
   X(SiluGrad, silu_grad) X(SoftplusGrad, softplus_grad) X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le)          \
   X(KeepIfLt, keep_if_lt) X(ClampGrad, clamp_grad) X(ClampLowGrad, clamp_low_grad)                                  \
   X(ClampHighGrad, clamp_high_grad) X(LerpStartGrad, lerp_start_grad) X(NormalLocGrad, normal_loc_grad)             \
-  X(NormalScaleGrad, normal_scale_grad)
+  X(NormalScaleGrad, normal_scale_grad) X(AsinGrad, asin_grad) X(AcosGrad, acos_grad) X(AtanhGrad, atanh_grad)      \
+  X(ErfGrad, erf_grad) X(GeluGrad, gelu_grad)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -290,6 +292,43 @@ struct Atan2XGrad : MapFunctor<3, Domain::real> {
   SHEAF_VALUE(V g, V y, V x) { return -g * y / (x * x + y * y); }
 };
 
+struct Asin : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return atan2(x, sqrt((V(1) - x) * (V(1) + x))); }
+  static constexpr GradientRules gradients = {{MapOp::asin_grad, {grad, first}}};
+};
+
+struct AsinGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g / sqrt((V(1) - x) * (V(1) + x)); }
+};
+
+struct Acos : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return atan2(sqrt((V(1) - x) * (V(1) + x)), x); }
+  static constexpr GradientRules gradients = {{MapOp::acos_grad, {grad, first}}};
+};
+
+struct AcosGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return -AsinGrad::value(g, x); }
+};
+
+struct Atanh : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return V(0.5) * (log1p(x) - log1p(-x)); }
+  static constexpr GradientRules gradients = {{MapOp::atanh_grad, {grad, first}}};
+};
+
+struct AtanhGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g / ((V(1) - x) * (V(1) + x)); }
+};
+
+struct Erf : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return erf(x); }
+  static constexpr GradientRules gradients = {{MapOp::erf_grad, {grad, first}}};
+};
+
+/// The constant is 2 / sqrt(pi).
+struct ErfGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * V(1.1283791670955126) * exp(-x * x); }
+};
+
 // Activations
 
 struct Tanh : MapFunctor<1, Domain::real> {
@@ -347,6 +386,22 @@ struct SiluGrad : MapFunctor<2, Domain::real> {
     const V s = logistic(x);
     return g * s * (V(1) + x * (V(1) - s));
   }
+};
+
+/// The standard normal's distribution function. erfc keeps its left tail accurate.
+template <class V>
+SHEAF_INLINE V normal_cdf(V x) {
+  return V(0.5) * erfc(x * V(-0.70710678118654752));
+}
+
+struct Gelu : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return x * normal_cdf(x); }
+  static constexpr GradientRules gradients = {{MapOp::gelu_grad, {grad, first}}};
+};
+
+/// The constant is 1 / sqrt(2 pi).
+struct GeluGrad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g * (normal_cdf(x) + x * V(0.39894228040143268) * exp(V(-0.5) * x * x)); }
 };
 
 struct Softplus : MapFunctor<1, Domain::real> {

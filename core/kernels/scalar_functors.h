@@ -11,6 +11,7 @@
 // The rest build on it.
 #include "core/kernels/adam-inl.h"
 #include "core/kernels/box_muller-inl.h"
+#include "core/kernels/fused-inl.h"
 #include "core/kernels/reductions-inl.h"
 #include "core/kernels/scale_mappings-inl.h"
 #undef SHEAF_TARGET

@@ -2,8 +2,15 @@
 
 #include "sheaf/ops/elementwise.h"
 
+#include <cmath>
+#include <limits>
+#include <numbers>
+
 #include "core/fail.h"
+#include "core/kernels/convert.h"
 #include "core/ops/map.h"
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
 
 namespace sheaf {
 
@@ -22,6 +29,14 @@ namespace {
 const Tensor& require_bool(const char* op, const Tensor& x) {
   if (x.dtype() != DType::boolean) fail("{}: needs a bool tensor, got {}; compare it with 0", op, x.dtype());
   return x;
+}
+
+/// `value` as a number that does not promote `x`.
+Scalar as_element_of(const Tensor& x, Scalar value) {
+  if (x.dtype() == DType::boolean) return value.as<double>() != 0;
+  return is_floating_point(x.dtype()) || value.dtype() != DType::f64
+             ? value
+             : Scalar(convert<std::int64_t>(value.as<double>()));
 }
 
 }  // namespace
@@ -57,6 +72,31 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   return map(MapOp::where, {require_bool("where", condition), a, b});
 }
 
+Tensor tan(const Tensor& x) { return sin(x) / cos(x); }
+Tensor atan(const Tensor& x) { return atan2(x, 1); }
+Tensor log2(const Tensor& x) { return log(x) / std::numbers::ln2; }
+Tensor log10(const Tensor& x) { return log(x) / std::numbers::ln10; }
+Tensor trunc(const Tensor& x) { return where(x < 0, ceil(x), floor(x)); }
+Tensor logsigmoid(const Tensor& x) { return -softplus(x * -1.0); }
+Tensor isinf(const Tensor& x) { return ~(isfinite(x) | isnan(x)); }
+Tensor logical_xor(const Operand& a, const Operand& b) { return ne(ne(a, 0), ne(b, 0)); }
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
+  return where(require_bool("masked_fill", mask), as_element_of(x, value), x);
+}
+
+Tensor nan_to_num(const Tensor& x, double nan) {
+  if (!is_floating_point(x.dtype())) return clone(x);
+  constexpr double largest[] = {65504, 0x1.fep127, std::numeric_limits<float>::max(),
+                                std::numeric_limits<double>::max()};
+  const double limit = largest[static_cast<int>(x.dtype()) - static_cast<int>(DType::f16)];
+  return where(isnan(x), nan, clamp(x, -limit, limit));
+}
+
+Tensor operator^(const Tensor& a, const Tensor& b) {
+  return ne(require_bool("operator^", a), require_bool("operator^", b));
+}
+
 Tensor operator~(const Tensor& x) { return logical_not(require_bool("operator~", x)); }
 
 Tensor operator&(const Tensor& a, const Tensor& b) {
@@ -71,6 +111,28 @@ Tensor Tensor::add_(const Operand& other) const { return map_in_place("add_", Ma
 Tensor Tensor::sub_(const Operand& other) const { return map_in_place("sub_", MapOp::sub, {*this, other}); }
 Tensor Tensor::mul_(const Operand& other) const { return map_in_place("mul_", MapOp::mul, {*this, other}); }
 Tensor Tensor::div_(const Operand& other) const { return map_in_place("div_", MapOp::div, {*this, other}); }
+
+Tensor Tensor::neg_() const { return map_in_place("neg_", MapOp::neg, {*this}); }
+Tensor Tensor::abs_() const { return map_in_place("abs_", MapOp::abs, {*this}); }
+Tensor Tensor::exp_() const { return map_in_place("exp_", MapOp::exp, {*this}); }
+Tensor Tensor::log_() const { return map_in_place("log_", MapOp::log, {*this}); }
+Tensor Tensor::sqrt_() const { return map_in_place("sqrt_", MapOp::sqrt, {*this}); }
+Tensor Tensor::tanh_() const { return map_in_place("tanh_", MapOp::tanh, {*this}); }
+Tensor Tensor::sigmoid_() const { return map_in_place("sigmoid_", MapOp::sigmoid, {*this}); }
+Tensor Tensor::relu_() const { return map_in_place("relu_", MapOp::relu, {*this}); }
+Tensor Tensor::pow_(const Operand& exponent) const { return map_in_place("pow_", MapOp::pow, {*this, exponent}); }
+Tensor Tensor::clamp_min_(const Operand& min) const {
+  return map_in_place("clamp_min_", MapOp::clamp_min, {*this, min});
+}
+Tensor Tensor::clamp_max_(const Operand& max) const {
+  return map_in_place("clamp_max_", MapOp::clamp_max, {*this, max});
+}
+
+Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value) const {
+  if (!broadcasts_to(mask.shape(), shape()))
+    fail("masked_fill_: a mask of shape {} does not broadcast to {}", mask.shape(), shape());
+  return copy_(sheaf::masked_fill(*this, mask, value));
+}
 
 Tensor Tensor::clamp_(const Operand& min, const Operand& max) const {
   return map_in_place("clamp_", MapOp::clamp, {*this, min, max});

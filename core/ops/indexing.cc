@@ -42,6 +42,59 @@ Selection flat_selection(const TensorImpl& x, Indices indices) {
   return selection;
 }
 
+/// The places that `gather` reads.
+Selection selection_along(const char* op, const Tensor& x, int dim, const Tensor& index) {
+  const TensorImpl& base = impl(x);
+  const int axis = wrap_dim(op, dim, base.rank());
+  const Shape shape = index.shape();
+  Shape walks;
+  for (int i = 0; i < base.rank(); ++i) {
+    if (shape.size() != base.rank() || (i != axis && shape[i] > base.shape[i])) {
+      fail("{}: an index of shape {} must have the axes of {}, and be no larger except along {}", op, shape, base.shape,
+           axis);
+    }
+    walks.push_back(i == axis ? -1 : i);
+  }
+  Selection selection(op, shape, walks);
+  selection.choose(base, axis, index);
+  return selection;
+}
+
+/// The part of a scatter's source that the index covers.
+Tensor source_for(const char* op, const Operand& source, const TensorImpl& target, const Shape& shape) {
+  if (source.tensor() == nullptr) return full({}, source.number(), {target.dtype, target.device});
+  Tensor part = *source.tensor();
+  require_same_device(op, target, impl(part));
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (part.dim() != shape.size() || part.size(axis) < shape[axis]) {
+      fail("{}: a source of shape {} does not cover an index of shape {}", op, source.tensor()->shape(), shape);
+    }
+    if (part.size(axis) > shape[axis]) part = narrow(part, axis, 0, shape[axis]);
+  }
+  return safe_from_writes(to(part, target.dtype), target);
+}
+
+Tensor scattered(const char* op, IndexMode mode, const Tensor& x, int dim, const Tensor& index, const Operand& source) {
+  const Selection selection = selection_along(op, x, dim, index);
+  const Tensor values = source_for(op, source, impl(x), selection.shape());
+  Tensor result = clone(detached_alias(impl(x)));
+  selection.run(mode, impl(values), impl(result));
+  if (wants_grad(x, values)) selection.record_write(mode, result, x, values);
+  return result;
+}
+
+const Tensor& scatter_in_place(const char* op, IndexMode mode, const Tensor& x, int dim, const Tensor& index,
+                               const Operand& source) {
+  if (check_writable(op, impl(x), source.tensor() != nullptr && wants_grad(*source.tensor()))) {
+    become(x, scattered(op, mode, x, dim, index, source));
+  } else {
+    const Selection selection = selection_along(op, x, dim, index);
+    selection.run(mode, impl(source_for(op, source, impl(x), selection.shape())), impl(x));
+    impl(x).storage->mark_changed();
+  }
+  return x;
+}
+
 }  // namespace
 
 Tensor index(const Tensor& x, Indices indices) {
@@ -99,20 +152,40 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
 }
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
-  const TensorImpl& base = impl(x);
-  const int axis = wrap_dim("gather", dim, base.rank());
-  const Shape shape = index.shape();
-  Shape walks;
-  for (int i = 0; i < base.rank(); ++i) {
-    if (shape.size() != base.rank() || (i != axis && shape[i] > base.shape[i])) {
-      fail("gather: an index of shape {} must have the axes of {}, and be no larger except along {}", shape, base.shape,
-           axis);
-    }
-    walks.push_back(i == axis ? -1 : i);
+  return selection_along("gather", x, dim, index).read(x);
+}
+
+Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source) {
+  return scattered("scatter", IndexMode::write, x, dim, index, source);
+}
+
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  return scattered("scatter_add", IndexMode::add, x, dim, index, source);
+}
+
+Tensor Tensor::scatter_(int dim, const Tensor& index, const Operand& source) const {
+  return scatter_in_place("scatter_", IndexMode::write, *this, dim, index, source);
+}
+
+Tensor Tensor::scatter_add_(int dim, const Tensor& index, const Tensor& source) const {
+  return scatter_in_place("scatter_add_", IndexMode::add, *this, dim, index, source);
+}
+
+Tensor one_hot(const Tensor& classes, std::int64_t num_classes) {
+  if (num_classes < 1) fail("one_hot: num_classes must be positive, got {}", num_classes);
+  const Tensor result = zeros(with_axis(classes.shape(), classes.dim(), num_classes), {DType::i64, classes.device()});
+  return scatter_in_place("one_hot", IndexMode::write, result, -1,
+                          unsqueeze(without_wrapping("one_hot", classes, num_classes), -1), 1);
+}
+
+Tensor flip(const Tensor& x, const Dims& dims) {
+  if (dims.list().empty()) fail("flip: needs at least one axis");
+  Tensor result = x;
+  for (const std::int64_t dim : dims.list()) {
+    const int axis = wrap_dim("flip", dim, x.dim());
+    result = index_select(result, axis, arange(x.size(axis) - 1, -1, -1, {.device = x.device()}));
   }
-  Selection selection("gather", shape, walks);
-  selection.choose(base, axis, index);
-  return selection.read(x);
+  return result;
 }
 
 }  // namespace sheaf

@@ -1,5 +1,6 @@
 #include "sheaf/ops/join.h"
 
+#include <algorithm>
 #include <span>
 
 #include "core/autograd/node.h"
@@ -112,6 +113,43 @@ Tensor cat(const std::vector<Tensor>& tensors, int dim) { return join("cat", ten
 Tensor cat(std::initializer_list<Tensor> tensors, int dim) { return join("cat", tensors, dim, Parts::have_axis); }
 Tensor stack(const std::vector<Tensor>& tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
 Tensor stack(std::initializer_list<Tensor> tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
+
+Tensor repeat(const Tensor& x, const Shape& repeats) {
+  if (repeats.size() < x.dim() || std::any_of(repeats.begin(), repeats.end(), [](std::int64_t n) { return n < 0; })) {
+    fail("repeat: {} must have a count, not negative, for each axis of {}", repeats, x.shape());
+  }
+  Tensor result = x;
+  while (result.dim() < repeats.size()) result = unsqueeze(result, 0);
+  for (int axis = 0; axis < repeats.size(); ++axis) {
+    const Shape shape = result.shape();
+    const std::int64_t before = axes_between(shape, 0, axis).numel(),
+                       rest = axes_between(shape, axis, shape.size()).numel();
+    const Tensor tiles = expand(reshape(result, {before, 1, rest}), {before, repeats[axis], rest});
+    result = reshape(tiles, with_size(shape, axis, shape[axis] * repeats[axis]));
+  }
+  return clone(result);
+}
+
+Tensor pad_sequence(const std::vector<Tensor>& sequences, PadOptions options) {
+  if (sequences.empty()) fail("pad_sequence: needs at least one sequence");
+  std::int64_t longest = 0;
+  for (const Tensor& sequence : sequences) {
+    if (sequence.dim() == 0 || without_axis(sequence.shape(), 0) != without_axis(sequences[0].shape(), 0)) {
+      fail("pad_sequence: shapes {} and {} must have a first axis, and differ only there", sequences[0].shape(),
+           sequence.shape());
+    }
+    longest = std::max(longest, sequence.size(0));
+  }
+  const Shape each = with_size(sequences[0].shape(), 0, longest);
+  const Tensor padding = full({}, options.padding_value, sequences[0].options());
+  std::vector<Tensor> pieces;
+  for (const Tensor& sequence : sequences) {
+    pieces.push_back(sequence);
+    pieces.push_back(expand(padding, with_size(each, 0, longest - sequence.size(0))));
+  }
+  const Tensor padded = view(cat(pieces), with_axis(each, 0, std::ssize(sequences)));
+  return options.batch_first ? padded : contiguous(transpose(padded, 0, 1));
+}
 
 std::vector<Tensor> split(const Tensor& x, std::int64_t split_size, int dim) {
   const int axis = wrap_dim("split", dim, x.dim());

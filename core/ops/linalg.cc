@@ -144,6 +144,21 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return result;
 }
 
+Tensor bmm(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 3 || b.dim() != 3 || a.size(0) != b.size(0))
+    fail("bmm: needs [batch, m, k] and [batch, k, n], got {} and {}", a.shape(), b.shape());
+  return matmul(a, b);
+}
+
+Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOptions options) {
+  const Tensor product = bmm(a, b);
+  check_factors("baddbmm", impl(product), impl(input));
+  if (!broadcasts_to(input.shape(), product.shape()))
+    fail("baddbmm: shape {} does not broadcast to the product's {}", input.shape(), product.shape());
+  if (options.beta == 0) return product * options.alpha;
+  return map(MapOp::mul_add, {product, options.alpha, options.beta == 1 ? input : input * options.beta});
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const TensorImpl &left = impl(a), &right = impl(b);
   check_factors("matmul", left, right);

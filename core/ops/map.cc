@@ -233,6 +233,18 @@ DType result_type(Operands operands) {
 
 Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op, inputs); }
 
+void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {
+  const TensorImpl& first = impl(*outputs.begin());
+  if (first.numel == 0) return;
+  Loop loop(first.device, first.shape);
+  for (const Tensor& output : outputs) loop.add(impl(output));
+  for (const Operand& input : inputs) {
+    input.tensor() != nullptr&& input.tensor()->defined() ? loop.add(impl(*input.tensor())) : loop.add(input.number());
+  }
+  loop.simplify();
+  backend(first.device).fused(op, loop);
+}
+
 void check_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs) {
   plan_in_place(name, op, inputs);
 }

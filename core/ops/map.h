@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "core/kernels/elementwise-inl.h"
+#include "core/kernels/fused-inl.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf::detail {
@@ -20,7 +21,11 @@ void check_in_place(const char* name, MapOp op, std::initializer_list<Operand> i
 /// and that outranks a number.
 DType result_type(std::span<const Operand> operands);
 
-// These two check nothing and record nothing.
+// These check nothing and record nothing.
+
+/// Runs a functor of fused-inl.h. The outputs have one shape, to which the inputs broadcast, and all share a device. An
+/// undefined input, such as an absent gradient, reads as 0.
+void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs);
 
 /// Converts, broadcasts and crosses devices as needed. The two must not overlap.
 void copy_elements(const TensorImpl& to, const TensorImpl& from);

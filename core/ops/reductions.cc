@@ -96,6 +96,13 @@ Tensor position_of(const char* name, ReduceOp op, const Tensor& x, std::optional
   return reduce(op, x, Reduced(name, x.shape(), dim ? Dims(*dim) : Dims(), options.keepdim), DType::i64);
 }
 
+ValuesAndIndices values_at(const Tensor& x, int dim, const Tensor& positions, ReduceOptions options) {
+  if (x.dim() == 0) return {clone(x), positions};
+  const Tensor values = gather(x, dim, positions);
+  return options.keepdim ? ValuesAndIndices{values, positions}
+                         : ValuesAndIndices{squeeze(values, dim), squeeze(positions, dim)};
+}
+
 Tensor quantify(const char* name, ReduceOp op, const Tensor& x, const Dims& dims, ReduceOptions options) {
   const Reduced axes(name, x.shape(), dims, options.keepdim);
   if (axes.length == 0) return full(axes.result, op == ReduceOp::min, {.device = x.device()});
@@ -161,14 +168,21 @@ Tensor stddev(const Tensor& x, const Dims& dims, VarianceOptions options) {
   return dispersion("stddev", x, dims, options, true);
 }
 
-Tensor norm(const Tensor& x) {
+Tensor norm(const Tensor& x, const NormOptions& options) {
   require_floating_point("norm", x.dtype());
-  const Tensor result =
-      sqrt(reduce(ReduceOp::sum_squares, x, Reduced("norm", x.shape(), {}, false), compute_type(x.dtype())));
+  const double p = options.p;
+  if (!(p > 0)) fail("norm: p must be positive, got {}", p);
+  if (std::isinf(p)) return amax(abs(x), options.dim, {options.keepdim});
+  if (p == 1) return sum(abs(x), options.dim, {options.keepdim});
+  const Reduced axes("norm", x.shape(), options.dim, options.keepdim);
+  const DType wide = compute_type(x.dtype());
+  const Tensor result = p == 2 ? sqrt(reduce(ReduceOp::sum_squares, x, axes, wide))
+                               : pow(reduce(ReduceOp::sum, pow(abs(to(detach(x), wide)), p), axes, wide), 1 / p);
   if (wants_grad(x)) {
-    record("norm", result, {x}, [x = Saved(x), result = Saved(result)](Backward& pass) {
-      const Tensor& y = pass.unpack(result);
-      pass.give(0, pass.unpack(x) * where(y == 0, 0, pass.grad() / y));
+    record("norm", result, {x}, [p, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
+      const Tensor &input = pass.unpack(x), ratio = input / reshape(pass.unpack(result), kept);
+      const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(abs(ratio), p - 1);
+      pass.give(0, where(input == 0, 0, slope) * reshape(pass.grad(), kept));
     });
   }
   return to(result, x.dtype());
@@ -185,6 +199,14 @@ Tensor amin(const Tensor& x, const Dims& dims, ReduceOptions options) {
 Tensor max(const Tensor& x) { return extreme("max", ReduceOp::max, x, {}, {}); }
 
 Tensor min(const Tensor& x) { return extreme("min", ReduceOp::min, x, {}, {}); }
+
+ValuesAndIndices max(const Tensor& x, int dim, ReduceOptions options) {
+  return values_at(x, dim, position_of("max", ReduceOp::argmax, x, dim, {.keepdim = true}), options);
+}
+
+ValuesAndIndices min(const Tensor& x, int dim, ReduceOptions options) {
+  return values_at(x, dim, position_of("min", ReduceOp::argmin, x, dim, {.keepdim = true}), options);
+}
 
 Tensor argmax(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
   return position_of("argmax", ReduceOp::argmax, x, dim, options);

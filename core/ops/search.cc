@@ -41,4 +41,16 @@ Tensor argsort(const Tensor& x, int dim, SortOptions options) {
   return contiguous(transpose(positions, axis, -1));
 }
 
+ValuesAndIndices sort(const Tensor& x, int dim, SortOptions options) {
+  const Tensor positions = argsort(x, dim, options);
+  return {x.dim() == 0 ? clone(x) : gather(x, dim, positions), positions};
+}
+
+ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim, TopKOptions options) {
+  const int axis = wrap_dim("topk", dim, x.dim());
+  if (k < 0 || k > x.size(axis)) fail("topk: k is {} but axis {} has size {}", k, axis, x.size(axis));
+  const Tensor positions = contiguous(narrow(argsort(x, axis, {.descending = options.largest}), axis, 0, k));
+  return {gather(x, axis, positions), positions};
+}
+
 }  // namespace sheaf

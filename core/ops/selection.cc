@@ -31,6 +31,14 @@ void check_positions(const char* op, const Tensor& positions, std::int64_t size,
   (given.dtype == DType::i64 ? check_range<std::int64_t> : check_range<std::int32_t>)(op, positions, size, axis);
 }
 
+Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t count) {
+  check_positions(op, classes, count, 0);
+  if (classes.device().is_cuda()) return where(classes < 0, classes - count, classes);
+  const std::int64_t lowest = classes.numel() > 0 ? min(classes).item<std::int64_t>() : 0;
+  if (lowest < 0) fail("{}: class {} is out of range for {} classes", op, lowest, count);
+  return classes;
+}
+
 /// A selection in a gradient rule, which must notice if the positions change before it runs.
 class Selection::Kept {
  public:

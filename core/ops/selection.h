@@ -10,6 +10,9 @@ namespace sheaf::detail {
 /// Checks the type of positions along an axis and, if they are on the CPU, their range.
 void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis);
 
+/// For classes, which do not count from the end: checks as above, and makes a negative one out of range.
+Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t count);
+
 /// Relates a dense tensor of shape `shape` to an indexed one: each dense axis either walks along an indexed axis or
 /// only along the tensors of positions, which choose the coordinate on the other indexed axes.
 class Selection {

@@ -57,6 +57,17 @@ inline bool starts_with(const Shape& shape, const Shape& front) {
   return shape.size() >= front.size() && axes_between(shape, 0, front.size()) == front;
 }
 
+inline bool ends_with(const Shape& shape, const Shape& back) {
+  return shape.size() >= back.size() && axes_between(shape, shape.size() - back.size(), shape.size()) == back;
+}
+
+/// The numbers of the last `count` axes.
+inline Shape last_axes(int count) {
+  Shape axes;
+  for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 /// Widens `shape` so that `other` broadcasts to it. False if the two do not fit.
 inline bool broadcast_into(Shape& shape, const Shape& other) {
   if (shape == other) return true;

@@ -23,6 +23,7 @@ Tensor Tensor::permute(const Shape& dims) const { return sheaf::permute(*this, d
 Tensor Tensor::transpose(int dim0, int dim1) const { return sheaf::transpose(*this, dim0, dim1); }
 Tensor Tensor::t() const { return sheaf::t(*this); }
 Tensor Tensor::expand(const Shape& shape) const { return sheaf::expand(*this, shape); }
+Tensor Tensor::repeat(const Shape& repeats) const { return sheaf::repeat(*this, repeats); }
 Tensor Tensor::narrow(int dim, std::int64_t start, std::int64_t length) const {
   return sheaf::narrow(*this, dim, start, length);
 }
@@ -49,6 +50,7 @@ Tensor Tensor::pow(const Operand& exponent) const { return sheaf::pow(*this, exp
 Tensor Tensor::clamp(const Operand& min, const Operand& max) const { return sheaf::clamp(*this, min, max); }
 Tensor Tensor::clamp_min(const Operand& min) const { return sheaf::clamp_min(*this, min); }
 Tensor Tensor::clamp_max(const Operand& max) const { return sheaf::clamp_max(*this, max); }
+Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const { return sheaf::masked_fill(*this, mask, value); }
 Tensor Tensor::matmul(const Tensor& other) const { return sheaf::matmul(*this, other); }
 
 Tensor Tensor::sum(const Dims& dims, ReduceOptions options) const { return sheaf::sum(*this, dims, options); }
@@ -67,6 +69,12 @@ Tensor Tensor::all(const Dims& dims, ReduceOptions options) const { return sheaf
 Tensor Tensor::any(const Dims& dims, ReduceOptions options) const { return sheaf::any(*this, dims, options); }
 Tensor Tensor::var(const Dims& dims, VarianceOptions options) const { return sheaf::var(*this, dims, options); }
 Tensor Tensor::std(const Dims& dims, VarianceOptions options) const { return sheaf::stddev(*this, dims, options); }
-Tensor Tensor::norm() const { return sheaf::norm(*this); }
+Tensor Tensor::norm(const NormOptions& options) const { return sheaf::norm(*this, options); }
+Tensor Tensor::logsumexp(const Dims& dims, ReduceOptions options) const {
+  return sheaf::logsumexp(*this, dims, options);
+}
+Tensor Tensor::softmax(int dim) const { return sheaf::softmax(*this, dim); }
+Tensor Tensor::log_softmax(int dim) const { return sheaf::log_softmax(*this, dim); }
+Tensor Tensor::cumsum(int dim) const { return sheaf::cumsum(*this, dim); }
 
 }  // namespace sheaf

@@ -6,6 +6,7 @@
 
 #include "core/tensor/axes.h"
 #include "core/tensor/impl.h"
+#include "sheaf/accessor.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops/copy.h"
 
@@ -32,6 +33,11 @@ void Tensor::read(DType dtype, void* out) const {
 void Tensor::read_item(DType dtype, void* out) const {
   if (numel() != 1) detail::fail("item: needs exactly one element, got shape {}; use to_vector", shape());
   read(dtype, out);
+}
+
+void detail::check_accessor(const Tensor& x, int rank) {
+  if (x.device().is_cuda()) fail("Accessor: the tensor is on {}; bring it to the host with cpu()", x.device());
+  if (x.dim() != rank) fail("Accessor: it is for {} axes, but the tensor has shape {}", rank, x.shape());
 }
 
 void* Tensor::address(DType dtype, bool for_writing) const {

@@ -123,6 +123,11 @@ void write_leaves(const char* name, const TensorDict& td, const TensorDict* othe
   });
 }
 
+void copy_leaf(const char* name, const Tensor& x, const Tensor& source, bool is_trial) {
+  if (source.shape() != x.shape()) fail("{}: the shapes are {} and {}", name, x.shape(), source.shape());
+  is_trial ? void(check_writable(name, impl(x), wants_grad(source))) : void(x.copy_(source));
+}
+
 void combine_in_place(const char* name, MapOp op, const TensorDict& td, const auto& other) {
   const Side side(name, td, other);
   write_leaves(name, td, side.tensordict(), [&](const Tensor& x, Tensor partner, bool is_trial) {
@@ -167,11 +172,8 @@ void TensorDict::update_(const TensorDict& other) const {
     }
     keys.emplace_back(item.key);
   }
-  write_leaves("update_", select(keys), &other, [](const Tensor& x, const Tensor& source, bool is_trial) {
-    if (!is_trial) return void(x.copy_(source));
-    if (source.shape() != x.shape()) fail("update_: the shapes are {} and {}", x.shape(), source.shape());
-    check_writable("update_", impl(x), wants_grad(source));
-  });
+  write_leaves("update_", select(keys), &other,
+               [](const Tensor& x, const Tensor& source, bool is_trial) { copy_leaf("update_", x, source, is_trial); });
 }
 
 void TensorDict::zero_() const {
@@ -183,6 +185,7 @@ void TensorDict::zero_() const {
 void TensorDict::lerp_(const TensorDict& end, const Operand& weight) const {
   const Side ends("lerp_", *this, end), weights("lerp_", *this, weight);
   write_leaves("lerp_", *this, ends.tensordict(), [&](const Tensor& x, const Tensor& y, bool is_trial) {
+    if (!is_floating_point(x.dtype())) return copy_leaf("lerp_", x, y, is_trial);
     Tensor view;
     const Operand w = weights.beside(x, view);
     is_trial ? check_in_place("lerp_", MapOp::lerp, {x, y, w}) : void(x.lerp_(y, w));

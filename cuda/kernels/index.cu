@@ -5,6 +5,7 @@
 #include "core/kernels/scalar_functors.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/kernels/radix_sort.h"
+#include "cuda/kernels/report_fault.cuh"
 #include "cuda/kernels/strided.cuh"
 
 namespace sheaf::detail::cu {
@@ -33,7 +34,7 @@ struct IndexLoop {
       const std::int64_t position = given.dtype == DType::i64 ? static_cast<const std::int64_t*>(given.data)[at]
                                                               : static_cast<const std::int32_t*>(given.data)[at];
       if (position < -size || position >= size) {
-        report(position, size);
+        report_fault(fault, op, position, size);
         return {0, 0, false};
       }
       offsets.indexed += (position < 0 ? position + size : position) * axes[i].stride;
@@ -41,15 +42,7 @@ struct IndexLoop {
     return offsets;
   }
 
-  __device__ void report(std::int64_t position, std::int64_t size) const {
-    if (atomicCAS(&fault->claimed, 0U, 1U) != 0) return;
-    fault->position = position;
-    fault->size = size;
-    __threadfence_system();
-    fault->op = op;
-  }
-
-  StridedLoop<Loop::max_operands> loop;
+  StridedLoop<2 + max_rank> loop;
   int choices;
   Indexed::Axis axes[max_rank] = {};
   const char* op;

@@ -2,6 +2,7 @@
 
 // All of sheaf, except the opt-in <sheaf/gpu.h>.
 
+#include "sheaf/accessor.h"
 #include "sheaf/autograd.h"
 #include "sheaf/dist.h"
 #include "sheaf/files.h"

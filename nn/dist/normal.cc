@@ -3,11 +3,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/ops/checks.h"
+#include "core/autograd/node.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
+#include "nn/dist/events.h"
 #include "sheaf/autograd.h"
-#include "sheaf/ops.h"
 
 namespace sheaf::dist {
 
@@ -21,26 +20,61 @@ Tensor as_tensor(const Operand& operand, const Operand& other) {
               other.tensor() != nullptr ? other.tensor()->options() : TensorOptions());
 }
 
-Tensor sum_over_event(const Tensor& x, int event_dims) {
-  Shape axes;
-  for (int axis = -event_dims; axis < 0; ++axis) axes.push_back(axis);
-  return event_dims == 0 ? x : sum(x, axes);
+Operand operand_of(const Bound& bound) {
+  return bound.tensor.defined() ? Operand(bound.tensor) : Operand(bound.number);
+}
+
+/// A Bound in a gradient rule.
+struct SavedBound {
+  explicit SavedBound(const Bound& bound) : number(bound.number), tensor(bound.tensor) {}
+  Operand unpack(const Backward& pass) const {
+    return pass.unpack(tensor).defined() ? Operand(pass.unpack(tensor)) : Operand(number);
+  }
+
+  double number;
+  Saved tensor;
+};
+
+Tensor noise_of(const char* op, const Normal& normal, const SampleOptions& options) {
+  const Tensor loc = normal.loc();
+  return noise_for(op, options, loc.shape(), loc.dtype(), impl(loc), randn);
+}
+
+/// Records a sample and its log-probability. `gradients(pass, d_loc, d_scale)` fills those two.
+template <class Gradients>
+void record_sample(const char* op, const Normal& normal, const Sample& sample, Gradients gradients) {
+  Recording recording(op, 2, [shape = sample.value.shape(), gradients = std::move(gradients)](Backward& pass) {
+    const TensorOptions options = {pass.input(0).dtype, pass.input(0).device};
+    const Tensor d_loc = empty(shape, options), d_scale = empty(shape, options);
+    gradients(pass, d_loc, d_scale);
+    pass.give(0, d_loc);
+    pass.give(1, d_scale);
+  });
+  recording.input(normal.loc());
+  recording.input(normal.scale());
+  recording.output(sample.value);
+  recording.output(sample.log_prob);
 }
 
 }  // namespace
 
-Normal::Normal(const Operand& loc, const Operand& scale, NormalOptions options)
-    : loc_(as_tensor(loc, scale)), scale_(as_tensor(scale, loc)), event_dims_(options.event_dims) {
+Normal::Normal(const Operand& loc, const Operand& scale, Options options)
+    : loc_(as_tensor(loc, scale)), scale_(as_tensor(scale, loc)) {
   require_floating_point("Normal", loc_.dtype());
   require_floating_point("Normal", scale_.dtype());
+  if (scale_.dim() == 0 && scale_.device().is_cpu()) scale_ = to(scale_, loc_.device());
+  if (loc_.dim() == 0 && loc_.device().is_cpu()) loc_ = to(loc_, scale_.device());
   require_same_device("Normal", impl(loc_), impl(scale_));
   Shape shape = loc_.shape();
   if (!broadcast_into(shape, scale_.shape()))
     fail("Normal: loc {} and scale {} do not broadcast", loc_.shape(), scale_.shape());
-  if (event_dims_ < 0 || event_dims_ > shape.size())
-    fail("Normal: event_dims is {} but the shape is {}", event_dims_, shape);
-  if (loc_.shape() != shape) loc_ = expand(loc_, shape);
-  if (scale_.shape() != shape) scale_ = expand(scale_, shape);
+  event_dims_ = checked_event_dims("Normal", options.event_dims, shape);
+  const Operand both[] = {loc_, scale_};
+  const DType dtype = result_type(both);
+  for (Tensor* parameter : {&loc_, &scale_}) {
+    if (parameter->dtype() != dtype) *parameter = to(*parameter, dtype);
+    if (parameter->shape() != shape) *parameter = expand(*parameter, shape);
+  }
 }
 
 Tensor Normal::sample(const SampleOptions& options) const {
@@ -48,10 +82,30 @@ Tensor Normal::sample(const SampleOptions& options) const {
   return rsample(options);
 }
 
+Sample Normal::sample_with_log_prob(const SampleOptions& options) const {
+  if (!wants_grad(loc_, scale_)) return rsample_with_log_prob(options);
+  // The sample must count as a constant in its log-probability, which the fused pair does not allow.
+  const Tensor value = sample(options);
+  return {value, log_prob(value)};
+}
+
 Tensor Normal::rsample(const SampleOptions& options) const {
-  const Tensor noise =
-      randn(joined(options.sample_shape, loc_.shape()), {loc_.dtype(), loc_.device(), false, options.generator});
-  return map(MapOp::mul_add, {noise, scale_, loc_});
+  return map(MapOp::mul_add, {noise_of("Normal", *this, options), scale_, loc_});
+}
+
+Sample Normal::rsample_with_log_prob(const SampleOptions& options) const {
+  const Tensor noise = noise_of("Normal", *this, options);
+  const Sample sample = {empty_like(noise), empty_like(noise)};
+  run_fused(FusedOp::normal_sample, {sample.value, sample.log_prob}, {loc_, scale_, noise});
+  if (wants_grad(loc_, scale_)) {
+    record_sample(
+        "Normal", *this, sample,
+        [scale = Saved(scale_), noise = Saved(noise)](Backward& pass, const Tensor& d_loc, const Tensor& d_scale) {
+          run_fused(FusedOp::normal_sample_grad, {d_loc, d_scale},
+                    {0, pass.unpack(scale), pass.unpack(noise), pass.grad(0), pass.grad(1)});
+        });
+  }
+  return {sample.value, sum_over_event(sample.log_prob, event_dims_)};
 }
 
 Tensor Normal::log_prob(const Tensor& value) const {
@@ -60,6 +114,99 @@ Tensor Normal::log_prob(const Tensor& value) const {
 
 Tensor Normal::entropy() const {
   return sum_over_event(log(scale_) + 0.5 * std::log(2 * std::numbers::pi * std::numbers::e), event_dims_);
+}
+
+Tensor kl_divergence(const Normal& p, const Normal& q) {
+  require_same_events(p.event_dims(), q.event_dims());
+  const Tensor ratio = p.scale() / q.scale();
+  return sum_over_event(0.5 * (square(ratio) + square((p.loc() - q.loc()) / q.scale()) - 1) - log(ratio),
+                        p.event_dims());
+}
+
+TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& options)
+    : base_(loc, scale, {options.event_dims}), low_(options.low), high_(options.high) {
+  const Tensor centre = base_.loc();
+  for (const Bound* bound : {&low_, &high_}) {
+    if (!bound->tensor.defined()) continue;
+    require_same_device("TanhNormal", impl(centre), impl(bound->tensor));
+    if (!broadcasts_to(bound->tensor.shape(), centre.shape()))
+      fail("TanhNormal: a bound of shape {} does not broadcast to {}", bound->tensor.shape(), centre.shape());
+    if (bound->tensor.requires_grad())
+      fail("TanhNormal: a bound gets no gradient, so it must not require one; use detach()");
+  }
+  if (!low_.tensor.defined() && !high_.tensor.defined() &&
+      !(low_.number < high_.number && std::isfinite(high_.number - low_.number))) {
+    fail("TanhNormal: the bounds must be finite, with low under high, got {} and {}", low_.number, high_.number);
+  }
+}
+
+Tensor TanhNormal::greedy() const { return draw({.noise = zeros_like(base_.loc())}).value; }
+
+Tensor TanhNormal::sample(const SampleOptions& options) const {
+  const NoGrad no_grad;
+  return draw(options).value;
+}
+
+Sample TanhNormal::sample_with_log_prob(const SampleOptions& options) const {
+  // Always by way of the stored value, so that PPO's ratio starts at 1 even where the sample rounds to a bound.
+  const Tensor value = sample(options);
+  return {value, log_prob(value)};
+}
+
+Tensor TanhNormal::rsample(const SampleOptions& options) const { return draw(options).value; }
+
+Sample TanhNormal::rsample_with_log_prob(const SampleOptions& options) const {
+  const Sample sample = draw(options);
+  return {sample.value, sum_over_event(sample.log_prob, base_.event_dims())};
+}
+
+Sample TanhNormal::draw(const SampleOptions& options) const {
+  const Tensor loc = base_.loc(), scale = base_.scale(), noise = noise_of("TanhNormal", base_, options);
+  Sample sample = {empty_like(noise), empty_like(noise)};
+  run_fused(FusedOp::tanh_normal_sample, {sample.value, sample.log_prob},
+            {loc, scale, noise, operand_of(low_), operand_of(high_)});
+  if (!wants_grad(loc, scale)) return sample;
+  record_sample("TanhNormal", base_, sample,
+                [loc = Saved(loc), scale = Saved(scale), noise = Saved(noise), low = SavedBound(low_),
+                 high = SavedBound(high_)](Backward& pass, const Tensor& d_loc, const Tensor& d_scale) {
+                  run_fused(FusedOp::tanh_normal_sample_grad, {d_loc, d_scale},
+                            {pass.unpack(loc), pass.unpack(scale), pass.unpack(noise), low.unpack(pass),
+                             high.unpack(pass), pass.grad(0), pass.grad(1)});
+                });
+  return sample;
+}
+
+Tensor TanhNormal::log_prob(const Tensor& value) const {
+  const Tensor loc = base_.loc(), scale = base_.scale();
+  require_same_device("TanhNormal", impl(loc), impl(value));
+  Shape shape = loc.shape();
+  if (!broadcast_into(shape, value.shape()))
+    fail("TanhNormal: a value of shape {} does not broadcast with {}", value.shape(), loc.shape());
+  const Tensor result = empty(shape, loc.options());
+  const double margin = loc.dtype() == DType::f64 ? 1e-15 : 1e-6;
+  run_fused(FusedOp::tanh_normal_log_prob, {result}, {value, loc, scale, operand_of(low_), operand_of(high_), margin});
+  if (wants_grad(value, loc, scale)) {
+    record("TanhNormal", result, {value, loc, scale},
+           [margin, value = Saved(value), loc = Saved(loc), scale = Saved(scale), low = SavedBound(low_),
+            high = SavedBound(high_)](Backward& pass) {
+             const Tensor grads[] = {empty_like(pass.grad()), empty_like(pass.grad()), empty_like(pass.grad())};
+             run_fused(FusedOp::tanh_normal_log_prob_grad, {grads[0], grads[1], grads[2]},
+                       {pass.unpack(value), pass.unpack(loc), pass.unpack(scale), low.unpack(pass), high.unpack(pass),
+                        margin, pass.grad()});
+             for (int i = 0; i < 3; ++i) pass.give(i, grads[i]);
+           });
+  }
+  return sum_over_event(result, base_.event_dims());
+}
+
+// Squashing both alike changes nothing.
+Tensor kl_divergence(const TanhNormal& p, const TanhNormal& q) {
+  const auto is_same = [](const Bound& a, const Bound& b) {
+    return a.number == b.number && a.tensor.is_same(b.tensor);
+  };
+  if (!is_same(p.low_, q.low_) || !is_same(p.high_, q.high_))
+    fail("kl_divergence: two TanhNormals need the same bounds: equal numbers, or the very same tensors");
+  return kl_divergence(p.base_, q.base_);
 }
 
 }  // namespace sheaf::dist

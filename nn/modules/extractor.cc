@@ -38,7 +38,7 @@ AddStateIndependentNormalScale::AddStateIndependentNormalScale(const Shape& scal
 
 Tensor AddStateIndependentNormalScale::scale_for(const Tensor& loc) const {
   const Shape own = state_independent_scale.shape();
-  if (loc.dim() < own.size() || detail::axes_between(loc.shape(), loc.dim() - own.size(), loc.dim()) != own) {
+  if (!detail::ends_with(loc.shape(), own)) {
     detail::fail("AddStateIndependentNormalScale: a location of shape {} does not end with {}", loc.shape(), own);
   }
   return expand(scale_->composed(state_independent_scale), loc.shape());

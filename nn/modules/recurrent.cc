@@ -54,7 +54,7 @@ Tensor Recurrent::run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tens
     }
     const Tensor hidden_gates = linear(h, layer.weight_hh, layer.bias_hh);
     if (cell_ == Cell::lstm) {
-      std::tie(h, c) = lstm_cell(steps[time], hidden_gates, c);
+      std::tie(h, c) = lstm_cell(steps[time] + hidden_gates, c);
     } else {
       h = gru_cell(steps[time], hidden_gates, h);
     }
@@ -82,6 +82,10 @@ Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset
   const auto by_layer = [&](const Tensor& state) {
     if (state.defined() && state.shape() != outer)
       fail("{}: the state must have shape {}, got {}", name(), outer, state.shape());
+    if (state.defined() && (state.dtype() != x.dtype() || state.device() != x.device())) {
+      fail("{}: the input is {} on {} but the state is {} on {}", name(), x.dtype(), x.device(), state.dtype(),
+           state.device());
+    }
     return unbind(state.defined() ? reshape(state, inner) : zeros(inner, x.options()));
   };
 

@@ -37,6 +37,19 @@ Tensor detach(const Tensor& x);
 void backward(const std::vector<Tensor>& tensors, const std::vector<Tensor>& gradients = {},
               BackwardOptions options = {});
 
+struct GradOptions {
+  /// One for each output, unless all are single elements.
+  std::vector<Tensor> grad_outputs = {};
+  bool retain_graph = false;
+  /// An input that the outputs do not depend on gets an undefined tensor, not an error.
+  bool allow_unused = false;
+};
+
+/// The gradients of `outputs` with respect to `inputs`, which need not be leaves. No tensor's `grad()` changes, and
+/// only the ops between the two run. The results have no history of their own.
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options = {});
+
 /// Keeps a hook registered. The hook goes when the last copy of its handle does.
 using HookHandle = std::shared_ptr<const void>;
 

@@ -9,4 +9,5 @@
 #include "sheaf/ops/join.h"
 #include "sheaf/ops/linalg.h"
 #include "sheaf/ops/reductions.h"
+#include "sheaf/ops/scans.h"
 #include "sheaf/ops/views.h"

@@ -50,4 +50,13 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const Ra
 /// 0 to n - 1 in random order, i64 by default.
 Tensor randperm(std::int64_t n, const RandomOptions& options = {});
 
+struct MultinomialOptions {
+  bool replacement = false;
+  std::optional<Generator> generator = {};
+};
+
+/// Draws positions along the last axis, each with a chance in proportion to its weight. Weights are finite and not
+/// negative, and enough of them are positive; on a GPU, others throw at the next synchronisation.
+Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const MultinomialOptions& options = {});
+
 }  // namespace sheaf

@@ -45,6 +45,13 @@ struct VarianceOptions {
   bool keepdim = false;
 };
 
+struct NormOptions {
+  /// Positive, or infinity for the largest magnitude.
+  double p = 2;
+  Dims dim = {};
+  bool keepdim = false;
+};
+
 struct BackwardOptions {
   /// Keeps the saved tensors, so that the graph can be walked again.
   bool retain_graph = false;
@@ -177,6 +184,7 @@ class Tensor {
   Tensor transpose(int dim0, int dim1) const;
   Tensor t() const;
   Tensor expand(const Shape& shape) const;
+  Tensor repeat(const Shape& repeats) const;
   Tensor narrow(int dim, std::int64_t start, std::int64_t length) const;
   Tensor select(int dim, std::int64_t index) const;
   std::vector<Tensor> split(std::int64_t split_size, int dim = 0) const;
@@ -203,6 +211,7 @@ class Tensor {
   Tensor clamp(const Operand& min, const Operand& max) const;
   Tensor clamp_min(const Operand& min) const;
   Tensor clamp_max(const Operand& max) const;
+  Tensor masked_fill(const Tensor& mask, Scalar value) const;
   Tensor matmul(const Tensor& other) const;
 
   // Reductions
@@ -220,7 +229,11 @@ class Tensor {
   Tensor var(const Dims& dims = {}, VarianceOptions options = {}) const;
   /// `stddev`.
   Tensor std(const Dims& dims = {}, VarianceOptions options = {}) const;
-  Tensor norm() const;
+  Tensor norm(const NormOptions& options = {}) const;
+  Tensor logsumexp(const Dims& dims, ReduceOptions options = {}) const;
+  Tensor softmax(int dim) const;
+  Tensor log_softmax(int dim) const;
+  Tensor cumsum(int dim) const;
 
   // In place. Each returns this tensor. Arguments broadcast to its shape and may overlap it.
 
@@ -232,7 +245,21 @@ class Tensor {
   Tensor sub_(const Operand& other) const;
   Tensor mul_(const Operand& other) const;
   Tensor div_(const Operand& other) const;
+  Tensor pow_(const Operand& exponent) const;
+  Tensor neg_() const;
+  Tensor abs_() const;
+  Tensor exp_() const;
+  Tensor log_() const;
+  Tensor sqrt_() const;
+  Tensor tanh_() const;
+  Tensor sigmoid_() const;
+  Tensor relu_() const;
   Tensor clamp_(const Operand& min, const Operand& max) const;
+  Tensor clamp_min_(const Operand& min) const;
+  Tensor clamp_max_(const Operand& max) const;
+  Tensor masked_fill_(const Tensor& mask, Scalar value) const;
+  Tensor scatter_(int dim, const Tensor& index, const Operand& source) const;
+  Tensor scatter_add_(int dim, const Tensor& index, const Tensor& source) const;
   Tensor lerp_(const Operand& end, const Operand& weight) const;
   /// Python's `x[indices] = values`. With `accumulate` it adds, and repeated positions add up.
   Tensor index_put_(const std::vector<Index>& indices, const Operand& values, bool accumulate = false) const;

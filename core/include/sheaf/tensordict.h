@@ -141,6 +141,7 @@ class TensorDict {
   void mul_(const Operand& other) const;
   void div_(const TensorDict& other) const;
   void div_(const Operand& other) const;
+  /// Tensors that are not floating point, such as counters, are copied from `end`.
   void lerp_(const TensorDict& end, const Operand& weight) const;
 
  private:

@@ -1,3 +1,4 @@
 #pragma once
 
+#include "sheaf/dist/categorical.h"
 #include "sheaf/dist/normal.h"

@@ -24,6 +24,7 @@ Tensor sign(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
+Tensor trunc(const Tensor& x);
 /// Halves go to the even neighbour.
 Tensor round(const Tensor& x);
 /// `start + weight * (end - start)`, exact at both ends.
@@ -38,9 +39,17 @@ Tensor exp(const Tensor& x);
 Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor log1p(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor asin(const Tensor& x);
+Tensor acos(const Tensor& x);
+Tensor atan(const Tensor& x);
 Tensor atan2(const Operand& y, const Operand& x);
+Tensor atanh(const Tensor& x);
+Tensor erf(const Tensor& x);
 
 // Activations
 
@@ -53,6 +62,10 @@ Tensor elu(const Tensor& x, double alpha = 1);
 Tensor silu(const Tensor& x);
 /// `log(1 + exp(x))`, with no overflow.
 Tensor softplus(const Tensor& x);
+/// `log(sigmoid(x))`, with no overflow.
+Tensor logsigmoid(const Tensor& x);
+/// The exact form, with erf.
+Tensor gelu(const Tensor& x);
 
 // Selection. NaN in any operand of a minimum, maximum or clamp gives NaN.
 
@@ -64,6 +77,11 @@ Tensor clamp_max(const Operand& x, const Operand& max);
 /// `a` where the bool tensor `condition` holds, else `b`.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
+/// `x` with `value` where the bool tensor `mask` holds.
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value);
+/// `x` with `nan` for NaN, and the largest finite numbers for the infinities.
+Tensor nan_to_num(const Tensor& x, double nan = 0);
+
 // Tests. Each gives a bool tensor.
 
 Tensor eq(const Operand& a, const Operand& b);
@@ -74,8 +92,10 @@ Tensor gt(const Operand& a, const Operand& b);
 Tensor ge(const Operand& a, const Operand& b);
 Tensor logical_and(const Operand& a, const Operand& b);
 Tensor logical_or(const Operand& a, const Operand& b);
+Tensor logical_xor(const Operand& a, const Operand& b);
 Tensor logical_not(const Tensor& x);
 Tensor isnan(const Tensor& x);
+Tensor isinf(const Tensor& x);
 Tensor isfinite(const Tensor& x);
 
 // Operators
@@ -103,5 +123,6 @@ inline Tensor operator/=(const Tensor& x, const Operand& other) { return x.div_(
 Tensor operator~(const Tensor& x);
 Tensor operator&(const Tensor& a, const Tensor& b);
 Tensor operator|(const Tensor& a, const Tensor& b);
+Tensor operator^(const Tensor& a, const Tensor& b);
 
 }  // namespace sheaf

@@ -18,6 +18,18 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index);
 /// `result[i][j] = x[index[i][j]][j]` for `dim` 0, and likewise for other axes.
 Tensor gather(const Tensor& x, int dim, const Tensor& index);
 
+/// The reverse of `gather`: a copy of `x` in which `result[index[i][j]][j] = source[i][j]` for `dim` 0. Where positions
+/// repeat, any one value may win.
+Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source);
+/// The same, but adds, in a repeatable order.
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
+
+/// Adds an axis of `num_classes`, with an i64 1 at each class. A negative class is out of range.
+Tensor one_hot(const Tensor& classes, std::int64_t num_classes);
+
+/// A copy with the order reversed along `dims`.
+Tensor flip(const Tensor& x, const Dims& dims);
+
 /// The coordinates of the non-zero elements, as [count, x.dim()]. Waits for the device.
 Tensor nonzero(const Tensor& x);
 
@@ -27,5 +39,19 @@ struct SortOptions {
 
 /// The positions that sort `x` along `dim`. Equal elements keep their order, and NaN counts as the largest.
 Tensor argsort(const Tensor& x, int dim = -1, SortOptions options = {});
+
+/// `auto [values, indices] = sort(x);`.
+struct ValuesAndIndices {
+  Tensor values, indices;
+};
+
+ValuesAndIndices sort(const Tensor& x, int dim = -1, SortOptions options = {});
+
+struct TopKOptions {
+  bool largest = true;
+};
+
+/// The `k` largest along `dim`, in order.
+ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim = -1, TopKOptions options = {});
 
 }  // namespace sheaf

@@ -14,6 +14,18 @@ Tensor cat(std::initializer_list<Tensor> tensors, int dim = 0);
 Tensor stack(const std::vector<Tensor>& tensors, int dim = 0);
 Tensor stack(std::initializer_list<Tensor> tensors, int dim = 0);
 
+/// A copy with `x` tiled `repeats[i]` times along axis `i`. Extra entries add leading axes.
+Tensor repeat(const Tensor& x, const Shape& repeats);
+
+struct PadOptions {
+  /// The result is [sequences, time, ...], not [time, sequences, ...].
+  bool batch_first = false;
+  double padding_value = 0;
+};
+
+/// Stacks sequences that differ in their first axis, and fills the shorter ones up at the end.
+Tensor pad_sequence(const std::vector<Tensor>& sequences, PadOptions options = {});
+
 /// Views of `split_size` along `dim`; the last may be shorter.
 std::vector<Tensor> split(const Tensor& x, std::int64_t split_size, int dim = 0);
 /// Views of the given sizes, which add up to the size of `dim`.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "sheaf/tensor.h"
+#include "sheaf/ops/indexing.h"
 
 namespace sheaf {
 
@@ -12,8 +12,13 @@ Tensor mean(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
 Tensor var(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
 /// PyTorch's `std`. Where it is 0, so is its gradient.
 Tensor stddev(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
-/// The Euclidean norm of all elements. Where it is 0, so is its gradient.
-Tensor norm(const Tensor& x);
+/// By default the Euclidean norm of all elements. Where it is 0, so is its gradient.
+Tensor norm(const Tensor& x, const NormOptions& options = {});
+/// `log(sum(exp(x)))`, with no overflow.
+Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options = {});
+/// `exp(x)` over its sum along `dim`, and the logarithm of that.
+Tensor softmax(const Tensor& x, int dim);
+Tensor log_softmax(const Tensor& x, int dim);
 
 /// NaN wins. Ties share the gradient evenly.
 Tensor amax(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
@@ -21,6 +26,9 @@ Tensor amin(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
 /// Over all elements.
 Tensor max(const Tensor& x);
 Tensor min(const Tensor& x);
+/// Along one axis, with the first position of the extreme, which gets the whole gradient.
+ValuesAndIndices max(const Tensor& x, int dim, ReduceOptions options = {});
+ValuesAndIndices min(const Tensor& x, int dim, ReduceOptions options = {});
 /// The first position of the extreme, or of NaN. Without `dim`, in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
 Tensor argmin(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});

@@ -33,6 +33,24 @@ struct SiLU : Module {
   Tensor operator()(const Tensor& x) const { return silu(x); }
 };
 
+struct GELU : Module {
+  Tensor operator()(const Tensor& x) const { return gelu(x); }
+};
+
+struct Softmax : Module {
+  explicit Softmax(int axis) : dim(axis) {}
+  Tensor operator()(const Tensor& x) const { return softmax(x, dim); }
+
+  int dim;
+};
+
+struct LogSoftmax : Module {
+  explicit LogSoftmax(int axis) : dim(axis) {}
+  Tensor operator()(const Tensor& x) const { return log_softmax(x, dim); }
+
+  int dim;
+};
+
 struct Tanh : Module {
   Tensor operator()(const Tensor& x) const { return tanh(x); }
 };

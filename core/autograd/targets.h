@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include "core/autograd/node.h"
+
+namespace sheaf::detail {
+
+/// The tensors whose gradients `grad` asks for, and the part of the graph that leads to them.
+class Targets {
+ public:
+  explicit Targets(const std::vector<Tensor>& inputs);
+
+  void trace_from(const Node& root);
+
+  /// Where the gradient collects, if the edge ends at a target.
+  Tensor* find(const Edge& edge);
+  /// Whether some target lies on the far side of the edge's node.
+  bool lies_beyond(const Edge& edge) const { return useful_.contains(edge.node.get()); }
+
+ private:
+  /// A node and one of its outputs, or a leaf.
+  using Place = std::pair<const void*, int>;
+  static Place place_of(const Edge& edge);
+
+  std::map<Place, Tensor> totals_;
+  std::unordered_set<const Node*> useful_;
+};
+
+}  // namespace sheaf::detail

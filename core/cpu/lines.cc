@@ -1,0 +1,36 @@
+#include "core/kernels/lines.h"
+
+#include "core/cpu/cpu_backend.h"
+#include "core/cpu/threads.h"
+
+namespace sheaf::detail::cpu {
+namespace {
+
+template <class Line>
+void for_each_line(std::int64_t lines, std::int64_t length, const Line& line) {
+  parallel_for(lines, length, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) line(i);
+  });
+}
+
+}  // namespace
+
+void CpuBackend::cumsum(const Cumsum& job) {
+  with_compute_type(job.dtype, [&]<class T>(T) {
+    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { cumsum_line<T>(job, i); });
+  });
+}
+
+void CpuBackend::gae(const Gae& job) {
+  with_real_type(job.dtype, [&]<class T>(T) {
+    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { gae_line<T>(job, i); });
+  });
+}
+
+void CpuBackend::categorical(const Categorical& job) {
+  with_real_type(job.dtype, [&]<class T>(T) {
+    for_each_line(job.count, 8 * job.classes, [&](std::int64_t i) { categorical_line<T>(job, i); });
+  });
+}
+
+}  // namespace sheaf::detail::cpu

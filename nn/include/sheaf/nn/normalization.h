@@ -1,0 +1,67 @@
+#pragma once
+
+#include "sheaf/nn/module.h"
+
+namespace sheaf::nn {
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  /// Learns a weight, and unless `bias` is false a bias, for each feature.
+  bool elementwise_affine = true;
+  bool bias = true;
+  Device device = {};
+  DType dtype = DType::f32;
+};
+
+/// Gives each sample's features a mean of 0 and a variance of 1.
+class LayerNorm : public Module {
+ public:
+  /// `normalized_shape` is that of the input's last axes.
+  explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
+  template <detail::Integer T>
+  explicit LayerNorm(T features, const LayerNormOptions& options = {}) : LayerNorm(Shape{features}, options) {}
+
+  Tensor operator()(const Tensor& x) const;
+  void members(Members& member) override;
+  std::string describe() const override;
+
+  Parameter weight, bias;
+
+ private:
+  Shape shape_;
+  double eps_;
+};
+
+struct RunningNormOptions {
+  double eps = 1e-8;
+  Device device = {};
+  DType dtype = DType::f32;
+};
+
+/// Normalises each feature by the mean and variance of all that `update` has seen, which start at 0 and 1. Calling the
+/// module never changes them, so they stay fixed between a rollout and the training on it.
+class RunningNorm : public Module {
+ public:
+  /// `feature_shape` is that of the input's last axes.
+  explicit RunningNorm(const Shape& feature_shape, const RunningNormOptions& options = {});
+  template <detail::Integer T>
+  explicit RunningNorm(T features, const RunningNormOptions& options = {}) : RunningNorm(Shape{features}, options) {}
+
+  /// `(x - mean) / scale()`.
+  Tensor operator()(const Tensor& x) const;
+  /// Takes in a batch, with any leading axes. Does not wait for the device.
+  void update(const Tensor& x) const;
+  /// `sqrt(var + eps)`.
+  Tensor scale() const;
+
+  void members(Members& member) override;
+  std::string describe() const override;
+
+  /// Buffers.
+  Tensor mean, var, count;
+
+ private:
+  double eps_;
+};
+
+}  // namespace sheaf::nn

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "sheaf/dist/sample.h"
+#include "sheaf/nn/keyed.h"
+
+namespace sheaf::detail {
+[[noreturn]] void refuse_distribution_keys(const Keys& in_keys);
+}
+
+namespace sheaf::nn {
+
+enum class Interaction : std::uint8_t {
+  /// Samples while the module is training, and is greedy after `eval`.
+  follow_training,
+  random,
+  greedy,
+};
+
+struct ProbabilisticOptions {
+  Interaction interaction = Interaction::follow_training;
+  bool return_log_prob = false;
+  /// By default the out key with "_log_prob" after it.
+  std::optional<Key> log_prob_key = {};
+};
+
+/// Makes a distribution from the entries at `in_keys`, and writes an action to `out_key`:
+///
+///     ProbabilisticTensorDictModule<dist::TanhNormal> act({"loc", "scale"}, "action", {.return_log_prob = true});
+///
+/// The keys are the distribution's arguments, in order. Samples carry gradients where the distribution has `rsample`.
+template <class Distribution>
+class ProbabilisticTensorDictModule : public KeyedModule {
+ public:
+  ProbabilisticTensorDictModule(Keys in_keys, Key out_key, const ProbabilisticOptions& options = {},
+                                typename Distribution::Options distribution_options = {})
+      : in_keys_(std::move(in_keys)),
+        out_keys_{std::move(out_key)},
+        interaction_(options.interaction),
+        options_(std::move(distribution_options)) {
+    if (in_keys_.size() != 2 && !(takes_one && in_keys_.size() == 1)) detail::refuse_distribution_keys(in_keys_);
+    if (options.return_log_prob) out_keys_.push_back(options.log_prob_key.value_or(out_keys_[0].path() + "_log_prob"));
+  }
+
+  /// For the log-probability of a stored action, or the entropy.
+  Distribution get_dist(const TensorDict& td) const {
+    if constexpr (takes_one) {
+      if (in_keys_.size() == 1) return Distribution(td[in_keys_[0]], options_);
+    }
+    return Distribution(td[in_keys_[0]], td[in_keys_[1]], options_);
+  }
+
+  Keys in_keys() const override { return in_keys_; }
+  Keys out_keys() const override { return out_keys_; }
+
+  void forward(TensorDict& td) const override {
+    const dist::Sample drawn = draw(get_dist(td));
+    if (drawn.log_prob.defined()) td.set(out_keys_[1], drawn.log_prob);
+    td.set(out_keys_[0], drawn.value);
+  }
+
+ private:
+  static constexpr bool takes_one = std::is_constructible_v<Distribution, Tensor, typename Distribution::Options>;
+
+  dist::Sample draw(const Distribution& distribution) const {
+    const bool wants_log_prob = out_keys_.size() > 1;
+    if (interaction_ == Interaction::greedy || (interaction_ == Interaction::follow_training && !is_training())) {
+      const Tensor action = distribution.greedy();
+      return {action, wants_log_prob ? distribution.log_prob(action) : Tensor()};
+    }
+    if constexpr (requires { distribution.rsample(); }) {
+      return wants_log_prob ? distribution.rsample_with_log_prob() : dist::Sample{distribution.rsample()};
+    } else {
+      return wants_log_prob ? distribution.sample_with_log_prob() : dist::Sample{distribution.sample()};
+    }
+  }
+
+  Keys in_keys_, out_keys_;
+  Interaction interaction_;
+  typename Distribution::Options options_;
+};
+
+}  // namespace sheaf::nn
