@@ -1,0 +1,17 @@
+# Installs the library and the CMake package through which `find_package(sheaf)` finds it. Each layer installs its own
+# headers.
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/sheaf)
+get_target_property(SHEAF_LIBRARY_TYPE sheaf TYPE)
+
+configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/sheaf-config.cmake.in sheaf-config.cmake
+  INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(sheaf-config-version.cmake COMPATIBILITY AnyNewerVersion)
+
+install(TARGETS sheaf EXPORT sheaf-targets)
+install(EXPORT sheaf-targets NAMESPACE sheaf:: DESTINATION ${package_dir})
+install(FILES
+  ${PROJECT_BINARY_DIR}/sheaf-config.cmake ${PROJECT_BINARY_DIR}/sheaf-config-version.cmake
+  ${CMAKE_CURRENT_LIST_DIR}/FindSheafDnnl.cmake
+  DESTINATION ${package_dir})

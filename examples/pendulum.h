@@ -1,0 +1,93 @@
+#pragma once
+
+// Gymnasium's Pendulum-v1: swing a rod upright with a weak motor, and keep it there. It stands for your own simulator,
+// so it is plain C++ that hands over tensors.
+
+#include <sheaf/sheaf.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+/// Several pendulums that step together.
+class Pendulums {
+ public:
+  static constexpr int observation_size = 3;
+  static constexpr int episode_length = 200;
+  static constexpr double max_torque = 2;
+
+  Pendulums(int count, std::uint64_t seed, sheaf::Device device) : rods_(count), generator_(seed), device_(device) {
+    reset();
+  }
+
+  /// [count, 3]: the cosine and sine of the angle, and the angular velocity.
+  sheaf::Tensor observe() const {
+    const sheaf::Tensor obs = sheaf::empty({rods_.size(), observation_size});
+    auto* out = obs.mutable_data<float>();
+    for (const Rod& rod : rods_) {
+      for (const double value : {std::cos(rod.angle), std::sin(rod.angle), rod.speed})
+        *out++ = static_cast<float>(value);
+    }
+    return obs.to(device_);
+  }
+
+  /// Applies the torques in "action", and writes "next/obs", "next/reward" and "next/done". An episode never fails: it
+  /// only runs out of time, and then the next one begins.
+  void step(sheaf::TensorDict& td) {
+    constexpr double gravity = 10, dt = 0.05, max_speed = 8;
+    const sheaf::Tensor actions = td["action"].cpu().contiguous(), rewards = sheaf::empty({rods_.size(), 1});
+    const auto* action = actions.data<float>();
+    auto* reward = rewards.mutable_data<float>();
+    for (Rod& rod : rods_) {
+      const double torque = std::clamp<double>(*action++, -max_torque, max_torque);
+      const double tilt = std::remainder(rod.angle, 2 * std::numbers::pi);
+      const double cost = tilt * tilt + 0.1 * rod.speed * rod.speed + 0.001 * torque * torque;
+      rod.speed =
+          std::clamp(rod.speed + (1.5 * gravity * std::sin(rod.angle) + 3 * torque) * dt, -max_speed, max_speed);
+      rod.angle += rod.speed * dt;
+      total_cost_ += cost;
+      *reward++ = static_cast<float>(-cost);
+    }
+    const bool is_done = ++time_ == episode_length;
+    td.set("next/obs", observe()).set("next/reward", rewards.to(device_));
+    td.set("next/done", sheaf::full({rods_.size(), 1}, is_done, {.device = device_}));
+    if (!is_done) return;
+    returns_.push_back(-total_cost_ / static_cast<double>(rods_.size()));
+    reset();
+  }
+
+  /// The mean return of each round of episodes so far.
+  const std::vector<double>& returns() const { return returns_; }
+
+ private:
+  struct Rod {
+    double angle, speed;
+  };
+
+  void reset() {
+    const auto uniform = (2 * sheaf::rand({rods_.size(), 2}, {.generator = generator_}) - 1).to_vector<double>();
+    for (std::size_t i = 0; i < rods_.size(); ++i) rods_[i] = {std::numbers::pi * uniform[2 * i], uniform[2 * i + 1]};
+    time_ = 0;
+    total_cost_ = 0;
+  }
+
+  std::vector<Rod> rods_;
+  sheaf::Generator generator_;
+  sheaf::Device device_;
+  int time_ = 0;
+  double total_cost_ = 0;
+  std::vector<double> returns_;
+};
+
+/// The mean return of 200 episodes, with the torques that `act` gives for the observations.
+template <class Act>
+double evaluate(sheaf::Device device, const Act& act) {
+  const sheaf::NoGrad no_grad;
+  Pendulums pendulums(200, /*seed=*/12345, device);
+  while (pendulums.returns().empty()) {
+    sheaf::TensorDict td({{"action", act(pendulums.observe())}}, {200});
+    pendulums.step(td);
+  }
+  return pendulums.returns()[0];
+}

@@ -1,0 +1,122 @@
+// PPO on Pendulum: collect a rollout with a Gaussian policy, work out which actions went better than expected, and
+// nudge the policy towards those, a little at a time.
+
+#include <fmt/core.h>
+#include <sheaf/sheaf.h>
+
+#include "pendulum.h"
+#include "support/flags.h"
+#include "support/progress.h"
+
+using namespace sheaf;
+
+namespace {
+
+constexpr int environments = 4;
+constexpr int rollout_length = 1024;
+constexpr std::int64_t rollout_steps = std::int64_t{environments} * rollout_length;
+constexpr int epochs = 2;
+constexpr int minibatch_size = 256;
+constexpr double discount = 0.95, trace_decay = 0.95, reward_scale = 0.1;
+constexpr double max_ratio_change = 0.2, max_grad_norm = 0.5;
+
+nn::Sequential make_network(int outputs) {
+  return {nn::Linear(Pendulums::observation_size, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(),
+          nn::Linear(64, outputs)};
+}
+
+// A keyed module reads its inputs from a TensorDict and writes its results there. Modules are values, and copies share
+// their parameters, so `actor` and `both` train the very weights of `network`.
+struct Agent {
+  nn::RunningNorm normalizer{Pendulums::observation_size};
+  nn::Sequential network = make_network(2);
+  nn::TensorDictModule actor{
+      nn::Sequential{normalizer, network, nn::NormalParamExtractor({.scale_mapping = "biased_softplus_2.0"})},
+      {"obs"},
+      {"loc", "scale"}};
+  nn::TensorDictModule critic{nn::Sequential{normalizer, make_network(1)}, {"obs"}, {"value"}};
+  nn::TensorDictSequential both{actor, critic};
+};
+
+/// Plays the policy. Each step is a TensorDict of batch size [environments], and `stack` adds the time axis.
+TensorDict collect_rollout(const Agent& agent, Pendulums& pendulums) {
+  const NoGrad no_grad;
+  std::vector<TensorDict> steps;
+  for (int time = 0; time < rollout_length; ++time) {
+    TensorDict td({{"obs", pendulums.observe()}}, {environments});
+    agent.actor(td);
+    td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
+    pendulums.step(td);
+    steps.push_back(std::move(td));
+  }
+  TensorDict rollout = stack(steps, 1);
+
+  // The critic can judge all steps at once. A keyed module also takes plain tensors.
+  const Tensor value = agent.critic(rollout["obs"]), next_value = agent.critic(rollout["next/obs"]);
+  // Episodes only run out of time, and none terminates, so the value of the last state still counts.
+  const auto [advantage, target] = gae(reward_scale * rollout["next/reward"], value, next_value, rollout["next/done"],
+                                       zeros_like(rollout["next/done"]), {.gamma = discount, .lmbda = trace_decay});
+  rollout.set("advantage", advantage).set("target", target);
+  rollout.set("log_prob", dist::Normal(rollout["loc"], rollout["scale"]).log_prob(rollout["action"]));
+  return rollout.select({"obs", "action", "log_prob", "advantage", "target"}).flatten();
+}
+
+/// `batch` holds the rollout's entries, and the networks' current "loc", "scale" and "value".
+Tensor ppo_loss(const TensorDict& batch) {
+  const Tensor advantage = (batch["advantage"] - batch["advantage"].mean()) / (batch["advantage"].std() + 1e-8);
+  const Tensor ratio = exp(dist::Normal(batch["loc"], batch["scale"]).log_prob(batch["action"]) - batch["log_prob"]);
+  const Tensor gain = minimum(ratio * advantage, clamp(ratio, 1 - max_ratio_change, 1 + max_ratio_change) * advantage);
+  return 0.5 * nn::mse_loss(batch["value"], batch["target"]) - gain.mean();
+}
+
+/// The policy's network with the normalisation folded into its first layer, so that it takes raw observations.
+nn::Sequential standalone_policy(const Agent& agent) {
+  const NoGrad no_grad;
+  nn::Sequential policy = nn::clone(agent.network);
+  const auto& first = policy.at<nn::Linear>(0);
+  first.weight /= agent.normalizer.scale();
+  first.bias -= matmul(first.weight, agent.normalizer.mean);
+  return policy;
+}
+
+void train(const Flags& flags) {
+  const Device device = flags.devices[0];
+  const Agent agent;
+  agent.both.to(device);
+  const parallel::DataParallel replicas(agent.both, flags.devices);
+  const std::vector<Tensor> parameters = agent.both.parameters();
+  optim::Adam adam(parameters, {.lr = 1e-3});
+
+  Pendulums pendulums(environments, flags.seed + 1, device);
+  Progress progress(flags.steps);
+  for (std::int64_t steps = 0; steps < flags.steps; steps += rollout_steps) {
+    const TensorDict rollout = collect_rollout(agent, pendulums);
+    for (int epoch = 0; epoch < epochs; ++epoch) {
+      for (TensorDict& batch : rollout[randperm(rollout_steps, {.device = device})].split(minibatch_size)) {
+        replicas(batch);  // Each device takes a share of the rows, here and in the backward pass.
+        adam.zero_grad();
+        ppo_loss(batch).backward();
+        nn::clip_grad_norm_(parameters, max_grad_norm);
+        adam.step();
+      }
+    }
+    progress.report(steps + rollout_steps, pendulums.returns());
+    // Only now, so that the stored log-probabilities held throughout the epochs.
+    if (steps + rollout_steps < flags.steps) agent.normalizer.update(rollout["obs"]);
+  }
+
+  // Output 0 is the mean torque.
+  const nn::Sequential policy = standalone_policy(agent);
+  progress.finish(pendulums.returns(), evaluate(device, [&](const Tensor& obs) {
+                    return policy(obs).as<Tensor>()[{ellipsis, 0}];
+                  }));
+  const std::string path = flags.out + "/policy.safetensors";
+  save(policy.state_dict(), path);
+  fmt::print("Saved {}\n", path);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_example(argc, argv, "PPO on Pendulum", {.steps = 75 * rollout_steps, .out = "runs/ppo"}, train);
+}

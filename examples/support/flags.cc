@@ -1,0 +1,95 @@
+#include "support/flags.h"
+
+#include <fmt/core.h>
+#include <sheaf/ops/creation.h>
+#include <sheaf/random.h>
+#include <sheaf/runtime.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <filesystem>
+
+namespace {
+
+/// Plain decimal digits only: by itself, CLI11 reads "010" as 8 and "-1" as the largest unsigned number.
+CLI::Validator whole_number(std::uint64_t lowest, std::uint64_t highest) {
+  const auto check = [=](std::string& text) {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc{} || end != text.data() + text.size() || value < lowest || value > highest) {
+      return fmt::format(R"(needs a whole number from {} to {}, got "{}")", lowest, highest, text);
+    }
+    text = std::to_string(value);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+std::vector<sheaf::Device> choose_devices(const std::vector<std::string>& names) {
+  std::vector<sheaf::Device> devices;
+  try {
+    for (const std::string& name : names)
+      sheaf::empty({}, {.device = devices.emplace_back(CLI::detail::trim_copy(name))});
+  } catch (const sheaf::Error& error) {
+    throw sheaf::Error(std::string("--devices: ") + error.what());
+  }
+  for (int i = 0; names.empty() && i < sheaf::gpu::device_count(); ++i) devices.push_back(sheaf::Device::cuda(i));
+  if (devices.empty()) devices.emplace_back();
+  return devices;
+}
+
+/// Now, so that a bad folder does not cost a training run.
+void make_folder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (!error && access(path.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
+  if (error) throw sheaf::Error(fmt::format(R"(--out: cannot write to the folder "{}": {})", path, error.message()));
+}
+
+void announce(const std::string& title, const Flags& flags) {
+  std::string devices;
+  for (const sheaf::Device device : flags.devices) devices += (devices.empty() ? "" : ", ") + to_string(device);
+  if (flags.devices[0].is_cpu()) devices += fmt::format(" ({}, threads: {})", sheaf::cpu_capability(), flags.threads);
+  fmt::print("{} on {}, seed {}\n", title, devices, flags.seed);
+#ifdef GPUS_ARE_SIMULATED
+  if (flags.devices[0].is_cuda())
+    fmt::print("These GPUs are SIMULATED on the CPU. The speeds below say nothing about a real one.\n");
+#endif
+}
+
+}  // namespace
+
+int run_example(int argc, char** argv, const std::string& title, Flags defaults,
+                const std::function<void(const Flags&)>& example) {
+  Flags flags = std::move(defaults);
+  std::vector<std::string> devices;
+  CLI::App app(title);
+  app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu:0,cpu:1. Default: the GPUs if any, else cpu:0")
+      ->delimiter(',');
+  app.add_option("--seed", flags.seed, "One seed gives one result")
+      ->transform(whole_number(0, UINT64_MAX))
+      ->capture_default_str();
+  app.add_option("--steps", flags.steps, "Environment steps to train for")
+      ->transform(whole_number(1, 1'000'000'000'000))
+      ->capture_default_str();
+  app.add_option("--threads", flags.threads, "CPU threads for large ops")
+      ->transform(whole_number(1, 1024))
+      ->capture_default_str();
+  app.add_option("--out", flags.out, "The folder for policy.safetensors")->capture_default_str();
+  try {
+    app.parse(argc, argv);
+    flags.devices = choose_devices(devices);
+    make_folder(flags.out);
+    sheaf::manual_seed(flags.seed);
+    sheaf::set_num_threads(flags.threads);
+    announce(title, flags);
+    example(flags);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 1;
+  }
+}
