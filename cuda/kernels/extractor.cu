@@ -62,7 +62,7 @@ __global__ void extract_backward_packed_kernel(ScaleFunctor<Mapping, ComputeType
   for (std::int64_t pack = first_item(); pack < scale.packs; pack += item_step()) {
     const auto left = loc.locate(pack);
     const auto right = scale.locate(pack);
-    // All three loads start before anything needs them, so their latencies overlap.
+    // The loads come before the stores, which might alias them, so that their latencies can overlap.
     const auto d_loc = loc.load(d_loc_input, left);
     const auto raw = scale.load(raw_input, right);
     auto d_raw = scale.load(d_scale_input, right);
