@@ -76,7 +76,11 @@ TEST_F(Memory, ABlockInUseOnAnotherStreamIsNotHandedOut) {
 TEST_F(Memory, AGuardBorrowsABlockOnlyAfterItsLastUse) {
   const gpu::StreamGuard guard(device(), stream_.get());
   Tensor total;
-  std::thread([&] { total = ones({1000}, here()).sum(); }).join();
+  std::thread([&] {
+    const Tensor x = ones({1000}, here());
+    synchronize(device());
+    total = x.sum();
+  }).join();
   const std::uint64_t before = allocations();
   const Tensor borrowed = zeros({1000}, here());
   EXPECT_EQ(allocations(), before);
