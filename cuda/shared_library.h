@@ -25,6 +25,7 @@ class SharedLibrary {
 };
 
 /// A member of a function table, with the name and the type that the library's header gives it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define SHEAF_IMPORT(library, name) decltype(&::name) name = (library).find<decltype(::name)>(#name)
 
 }  // namespace sheaf::detail::cu
