@@ -1,12 +1,20 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 
-add_library(sheaf_testing STATIC support/testing.cc)
+add_library(sheaf_testing STATIC support/properties.cc support/testing.cc)
 target_include_directories(sheaf_testing PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(sheaf_testing PUBLIC sheaf::sheaf GTest::gtest fmt::fmt rapidcheck)
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(sheaf_testing PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 sheaf_warnings(sheaf_testing)
+target_link_libraries(sheaf_testing PRIVATE hwy::hwy)
+target_compile_definitions(sheaf_testing PRIVATE $<TARGET_PROPERTY:sheaf_cpu,COMPILE_DEFINITIONS>)
+
+file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*)
+foreach(fixture ${fixtures})
+  cmake_path(GET fixture FILENAME name)
+  configure_file(${fixture} bin/fixtures/${name} COPYONLY)
+endforeach()
 
 # One GoogleTest program, <name>_test, in tests/bin.
 function(sheaf_test name)
@@ -18,6 +26,11 @@ function(sheaf_test name)
 endfunction()
 
 include(GoogleTest)
+add_subdirectory(nn)
+add_subdirectory(ops)
+add_subdirectory(package)
+add_subdirectory(parallel)
 add_subdirectory(tensor)
+add_subdirectory(tensordict)
 add_subdirectory(cuda)
 add_subdirectory(simulator/self_test)

@@ -1,8 +1,10 @@
 #include "tests/support/testing.h"
 
+#include <hwy/targets.h>
 #include <sheaf/random.h>
 
 #include <cmath>
+#include <filesystem>
 
 namespace sheaf::test {
 
@@ -28,6 +30,22 @@ std::vector<Device> OnEachBackEnd::devices(int count) {
 
 std::string back_end_name(const testing::TestParamInfo<BackEnd>& info) {
   return info.param == BackEnd::cpu ? "cpu" : "cuda";
+}
+
+std::string fixture(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "fixtures" / name;
+}
+
+void for_each_instruction_set(const std::function<void()>& check) {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    hwy::GetChosenTarget().Update(target);
+    SCOPED_TRACE(hwy::TargetName(target));
+    EXPECT_STREQ(cpu_capability(), hwy::TargetName(target));
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
 }
 
 testing::AssertionResult has_values(const Tensor& actual, const std::vector<double>& expected, Tolerance tolerance) {

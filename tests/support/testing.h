@@ -38,6 +38,13 @@ std::string back_end_name(const testing::TestParamInfo<BackEnd>& info);
   INSTANTIATE_TEST_SUITE_P(Each, Suite, ::testing::Values(::sheaf::test::BackEnd::cpu, ::sheaf::test::BackEnd::cuda), \
                            ::sheaf::test::back_end_name)
 
+/// The path of a file in tests/fixtures. The build copies that folder beside the test programs, so that they also run
+/// on another machine.
+std::string fixture(const std::string& name);
+
+/// Calls `check` with each instruction set that the CPU kernels can use here.
+void for_each_instruction_set(const std::function<void()>& check);
+
 struct Tolerance {
   double relative = 1e-5;
   double absolute = 1e-7;

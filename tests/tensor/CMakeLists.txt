@@ -1,1 +1,1 @@
-sheaf_test(tensor tensor_test.cc)
+sheaf_test(tensor autograd_test.cc properties_test.cc random_test.cc runtime_test.cc tensor_test.cc)

@@ -1,0 +1,10 @@
+add_library(op_cases OBJECT
+  cases.cc distribution_cases.cc elementwise_cases.cc module_cases.cc tensor_cases.cc tensordict_cases.cc)
+target_link_libraries(op_cases PUBLIC sheaf_testing)
+sheaf_warnings(op_cases)
+
+sheaf_test(ops cases_test.cc numerics_test.cc)
+target_link_libraries(ops_test PRIVATE op_cases)
+
+add_executable(list_cases EXCLUDE_FROM_ALL list_cases.cc)
+target_link_libraries(list_cases PRIVATE op_cases)

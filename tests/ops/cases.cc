@@ -1,0 +1,60 @@
+#include "tests/ops/cases.h"
+
+#include <algorithm>
+
+namespace sheaf::test {
+
+const std::vector<Case>& all_cases() {
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> all;
+    for (const auto part : {elementwise_cases, tensor_cases, tensordict_cases, module_cases, distribution_cases}) {
+      for (const Case& row : part()) all.push_back(row);
+    }
+    return all;
+  }();
+  return cases;
+}
+
+Tensors make_inputs(const std::vector<Input>& inputs) {
+  const Generator generator(7);
+  Tensors tensors;
+  for (const Input& input : inputs) {
+    const Tensor x = lerp(input.low, input.high, rand(input.shape, {.dtype = DType::f64, .generator = generator}));
+    tensors.push_back(input.dtype == DType::boolean ? x > 0
+                                                    : (input.dtype == DType::i64 ? floor(x).to(DType::i64) : x));
+  }
+  return tensors;
+}
+
+Tensors flatten(const Value& result) {
+  if (result.is<Tensor>()) return {result.as<Tensor>()};
+  Tensors tensors;
+  std::vector<Value> parts;
+  if (const auto* td = result.get_if<TensorDict>()) {
+    const Shape batch_size = td->batch_size();
+    tensors.push_back(tensor(std::vector(batch_size.begin(), batch_size.end())));
+    std::vector<Item> items = td->items();
+    std::sort(items.begin(), items.end(), [](const Item& a, const Item& b) { return a.key < b.key; });
+    for (const Item& item : items) parts.push_back(item.value);
+  } else {
+    parts = result.as<std::vector<Value>>();
+  }
+  for (const Value& part : parts) {
+    for (const Tensor& x : flatten(part)) tensors.push_back(x);
+  }
+  return tensors;
+}
+
+Tensor weighted_sum(const Tensors& outputs) {
+  Tensor total;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& y = outputs[i];
+    if (!y.requires_grad()) continue;
+    const Tensor weights = cos(arange(y.numel(), {DType::f64, y.device()}) + i).view(y.shape());
+    const Tensor part = sum(y.to(DType::f64) * weights);
+    total = total.defined() ? total + part : part;
+  }
+  return total;
+}
+
+}  // namespace sheaf::test

@@ -1,0 +1,56 @@
+#pragma once
+
+// One table of calls, which drives the checks of values, of gradients and of the back ends against each other.
+
+#include <sheaf/sheaf.h>
+
+#include <string>
+#include <vector>
+
+namespace sheaf::test {
+
+/// Uniform on [low, high). An i64 input is rounded down, and a bool one is true above 0.
+struct Input {
+  Shape shape;
+  double low = -2, high = 2;
+  DType dtype = DType::f64;
+};
+
+using Tensors = std::vector<Tensor>;
+
+struct Case {
+  std::string name;
+  std::vector<Input> inputs;
+  /// Returns tensors in any containers.
+  Value (*call)(const Tensors& x);
+  /// The same in Python, over `x`. tools/record_fixtures.py runs it, and keeps the results in tests/fixtures.
+  std::string python;
+  /// For an element-wise op: one element, from the inputs `a[0]`, `a[1]` and so on. With it, `python` may be empty.
+  double (*element)(const double* a) = nullptr;
+};
+
+/// A row's `call` and `element`.
+#define CALL(...) []([[maybe_unused]] const Tensors& x) -> Value { return __VA_ARGS__; }
+#define ELEMENT(...) [](const double* a) -> double { return __VA_ARGS__; }
+
+std::vector<Case> elementwise_cases();
+std::vector<Case> tensor_cases();
+std::vector<Case> tensordict_cases();
+std::vector<Case> module_cases();
+std::vector<Case> distribution_cases();
+const std::vector<Case>& all_cases();
+
+inline Input positive(const Shape& shape) { return {shape, 0.25, 2}; }
+inline Input positions(const Shape& shape, int low, int high) { return {shape, double(low), double(high), DType::i64}; }
+inline Input mask(const Shape& shape) { return {shape, -1, 1, DType::boolean}; }
+
+/// On the CPU, with the reals in f64. Always the same.
+Tensors make_inputs(const std::vector<Input>& inputs);
+
+/// The tensors of a result in order. A TensorDict gives its batch size, and then its entries sorted by key.
+Tensors flatten(const Value& result);
+
+/// The sum of the real outputs' elements, each with a weight of its own. Undefined if none needs a gradient.
+Tensor weighted_sum(const Tensors& outputs);
+
+}  // namespace sheaf::test

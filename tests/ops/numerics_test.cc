@@ -1,0 +1,195 @@
+#include <sheaf/sheaf.h>
+
+#include <cmath>
+#include <limits>
+
+#include "tests/support/testing.h"
+
+namespace sheaf::test {
+namespace {
+
+SHEAF_SUITE_ON_EACH_BACK_END(Numerics);
+
+constexpr double inf = std::numeric_limits<double>::infinity(), nan = std::numeric_limits<double>::quiet_NaN();
+
+struct FastFunction {
+  const char* name;
+  Tensor (*op)(const Tensor&);
+  long double (*exact)(long double);
+};
+
+const FastFunction fast_functions[] = {
+    {"exp", exp, [](long double x) { return std::exp(x); }},
+    {"expm1", expm1, [](long double x) { return std::expm1(x); }},
+    {"log", log, [](long double x) { return std::log(x); }},
+    {"log1p", log1p, [](long double x) { return std::log1p(x); }},
+    {"tanh", tanh, [](long double x) { return std::tanh(x); }},
+    {"sigmoid", sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }},
+    {"softplus", softplus, [](long double x) { return std::max(x, 0.L) + std::log1p(std::exp(-std::abs(x))); }},
+};
+
+/// Every exponent with both signs, and then densely where the functions bend and where they underflow.
+template <class T>
+std::vector<T> sweep() {
+  using Limits = std::numeric_limits<T>;
+  const RandomOptions options = {.dtype = DType::f64, .generator = Generator(1)};
+  const auto uniform = [&](double low, double high) { return lerp(low, high, rand({8000}, options)); };
+  const Tensor magnitudes = pow(2, uniform(Limits::min_exponent - Limits::digits, Limits::max_exponent));
+  const double reach = sizeof(T) == 4 ? 110 : 760;
+  return cat({magnitudes, -magnitudes, uniform(-2, 2), uniform(-25, 25), uniform(-reach, reach)})
+      .template to_vector<T>();
+}
+
+template <class T>
+void expect_within_4_ulp(Device device) {
+  const std::vector<T> inputs = sweep<T>();
+  for (const FastFunction& function : fast_functions) {
+    const auto outputs = function.op(tensor(inputs, {.device = device})).template to_vector<T>();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const long double exact = function.exact(inputs[i]);
+      const T rounded = static_cast<T>(exact), size = std::abs(rounded);
+      if (outputs[i] == rounded || (std::isnan(outputs[i]) && std::isnan(rounded))) continue;
+      const long double ulp = std::nextafter(size, std::numeric_limits<T>::infinity()) - size;
+      ASSERT_LE(std::abs(outputs[i] - exact) / ulp, 4) << function.name << " of " << inputs[i];
+    }
+  }
+}
+
+TEST_P(Numerics, FastFunctionsStayWithin4Ulp) {
+  const auto check = [] {
+    expect_within_4_ulp<float>(device());
+    expect_within_4_ulp<double>(device());
+  };
+  device().is_cpu() ? for_each_instruction_set(check) : check();
+}
+
+TEST_P(Numerics, SpecialValuesInTheBodyAndInTheTail) {
+  const struct {
+    Tensor (*op)(const Tensor&);
+    double x, y;
+  } rows[] = {{exp, 1000, inf},  {exp, -1000, 0},      {exp, nan, nan},     {exp, -inf, 0},       {log, 0, -inf},
+              {log, -1, nan},    {log, inf, inf},      {log, nan, nan},     {log1p, -1, -inf},    {log1p, inf, inf},
+              {expm1, -inf, -1}, {expm1, inf, inf},    {tanh, -inf, -1},    {tanh, nan, nan},     {sigmoid, -inf, 0},
+              {sigmoid, inf, 1}, {softplus, inf, inf}, {softplus, -inf, 0}, {softplus, nan, nan}, {relu, nan, nan},
+              {round, 2.5, 2},   {round, -0.5, 0},     {floor, inf, inf},   {ceil, nan, nan},     {isfinite, inf, 0}};
+  const auto check = [&] {
+    for (const auto& row : rows) {
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        EXPECT_TRUE(has_values(row.op(full({35}, row.x, here(dtype))), std::vector(35, row.y)))
+            << "row " << &row - rows;
+      }
+    }
+  };
+  device().is_cpu() ? for_each_instruction_set(check) : check();
+}
+
+TEST_P(Numerics, NanSpreadsThroughSelections) {
+  const Tensor x = values({NAN, 1, -INFINITY});
+  EXPECT_TRUE(has_values(maximum(x, 0), {nan, 1, 0}));
+  EXPECT_TRUE(has_values(minimum(0, x), {nan, 0, -inf}));
+  EXPECT_TRUE(has_values(clamp(x, -1, 0), {nan, 0, -1}));
+  EXPECT_TRUE(has_values(x != x, {1, 0, 0}));
+  for (const std::int64_t size : {3, 100, 70'001}) {
+    const Tensor y = zeros({size}, here()).index_put_({size / 2}, nan);
+    EXPECT_TRUE(has_values(stack({y.max(), y.min()}), {nan, nan}));
+    EXPECT_EQ(y.argmin().item<std::int64_t>(), size / 2);
+    EXPECT_TRUE(has_values(full({size}, -inf, here()).max(), {-inf}));
+  }
+  EXPECT_TRUE(has_values(argsort(values({-NAN, INFINITY, 0.F, -0.F, -1})), {4, 2, 3, 1, 0}));
+  EXPECT_TRUE(has_values(logsumexp(full({2}, -inf, here()), 0), {-inf}));
+  EXPECT_TRUE(has_values(softmax(values({1000, 1000, -INFINITY}), 0), {0.5, 0.5, 0}));
+}
+
+TEST_P(Numerics, GradientsAtKinks) {
+  const auto gradient = [](const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
+    return grad({f(x.requires_grad_()).sum()}, {x})[0];
+  };
+  EXPECT_TRUE(has_values(gradient(values({-2, -1, 0, 1, 2}), [](const Tensor& x) { return clamp(x, -1, 1); }),
+                         {0, 1, 1, 1, 0}));
+  EXPECT_TRUE(has_values(gradient(values({0}), [](const Tensor& x) { return relu(x) + abs(x); }), {0}));
+  EXPECT_TRUE(has_values(gradient(values({1}), [](const Tensor& x) { return maximum(x, 1); }), {0.5}));
+  EXPECT_TRUE(has_values(gradient(values({3, 1, 3}), [](const Tensor& x) { return x.max(); }), {0.5, 0, 0.5}));
+  EXPECT_TRUE(has_values(values({2, 2, 2}).std(), {0}));
+  EXPECT_TRUE(has_values(gradient(values({2, 2, 2}), [](const Tensor& x) { return x.std(); }), {0, 0, 0}));
+  EXPECT_TRUE(has_values(gradient(values({0, 0}), [](const Tensor& x) { return x.norm(); }), {0, 0}));
+}
+
+TEST_P(Numerics, IntegersAreExactAndWrap) {
+  constexpr std::int64_t large = (std::int64_t{1} << 62) + 1, lowest = std::numeric_limits<std::int64_t>::min();
+  const auto of = [](std::initializer_list<std::int64_t> list) { return tensor(list, here(DType::i64)); };
+  EXPECT_EQ((of({large}) + 2).item<std::int64_t>(), large + 2);
+  EXPECT_EQ((of({large}) * 4).item<std::int64_t>(), 4);
+  EXPECT_EQ(of({large, -1, 3}).sum().item<std::int64_t>(), large + 2);
+  EXPECT_TRUE(has_values(full({1}, 200, here(DType::u8)) + 100, {44}));
+  EXPECT_TRUE(has_values(floor_divide(of({7, -7, 7, 7}), of({2, 2, -2, 0})), {3, -4, -4, 0}));
+  EXPECT_TRUE(has_values(of({7, -7, 7, 7, lowest}) % of({2, 2, -2, 0, -1}), {1, 1, -1, 0, 0}));
+  EXPECT_TRUE(has_values(pow(of({-3, 2, -1}), of({3, -1, -3})), {-27, 0, -1}));
+  EXPECT_TRUE(has_values(clamp(abs(-of({-5, 1})), 2, 4) + round(sign(of({-9, 0}))), {3, 2}));
+  EXPECT_REFUSED(pow(of({2}), -1), "pow", "-1");
+}
+
+TEST_P(Numerics, LongSumsStayAccurate) {
+  EXPECT_TRUE(has_values(full({1'000'003}, 0.1, here()).mean(), {0.1}, {2e-6, 0}));
+  EXPECT_TRUE(has_values(full({100'003, 3}, 0.1, here()).mean(0), {0.1, 0.1, 0.1}, {4e-6, 0}));
+  EXPECT_TRUE(has_values(full({70'000}, 1, here(DType::f16)).mean(), {1}));
+  EXPECT_TRUE(has_values((values({1, 2, 3}) + 1e6).var(), {1}));
+  EXPECT_TRUE(
+      is_close(ones({2, 3001, 2}, here(DType::i32)).cumsum(1), arange(1, 3002).view({-1, 1}).expand({2, -1, 2})));
+}
+
+TEST_P(Numerics, ReductionsHoldAcrossShapes) {
+  for (const Shape& shape :
+       {Shape{3, 700, 1}, Shape{1, 300, 45}, Shape{2, 5, 600}, Shape{700, 3, 1}, Shape{2, 40'000, 1}}) {
+    const Tensor x = randint(-50, 50, shape);
+    const auto all = x.to_vector<double>();
+    std::vector<double> sums(static_cast<std::size_t>(shape[0] * shape[2])), peaks(sums.size(), -inf),
+        places(sums.size());
+    for (std::int64_t i = 0; i < x.numel(); ++i) {
+      const auto at = static_cast<std::size_t>(i / (shape[1] * shape[2]) * shape[2] + i % shape[2]);
+      const double value = all[static_cast<std::size_t>(i)];
+      sums[at] += value;
+      if (value > peaks[at])
+        std::tie(peaks[at], places[at]) = std::pair(value, static_cast<double>(i / shape[2] % shape[1]));
+    }
+    for (const DType dtype : {DType::i32, DType::f32, DType::f64}) {
+      const Tensor y = x.to(device(), dtype);
+      EXPECT_TRUE(has_values(y.sum(1), sums, {0, 0})) << shape << dtype;
+      EXPECT_TRUE(has_values(y.amax(1), peaks, {0, 0})) << shape << dtype;
+      EXPECT_TRUE(has_values(y.argmax(1), places, {0, 0})) << shape << dtype;
+    }
+  }
+}
+
+// Small integers keep every product exact, whichever kernel takes it.
+TEST_P(Numerics, ProductsHoldAcrossShapesAndLayouts) {
+  const auto check = [] {
+    for (const Shape& size : {Shape{1, 64, 17}, Shape{2, 7, 64}, Shape{13, 35, 300}, Shape{67, 1, 9}, Shape{25, 80, 5},
+                              Shape{170, 165, 160}}) {
+      const Tensor a = randint(-3, 4, {size[0], size[2]}), b = randint(-3, 4, {size[2], size[1]}),
+                   bias = randint(9, {size[1]});
+      const Tensor expected = sum(a.unsqueeze(-1) * b, 1);
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        const Tensor x = a.to(device(), dtype), y = b.to(device(), dtype), y_by_columns = y.t().contiguous();
+        EXPECT_TRUE(is_close(matmul(x, y), expected, {0, 0})) << size;
+        EXPECT_TRUE(is_close(matmul(x.t().contiguous().t(), y_by_columns.t()), expected, {0, 0})) << size;
+        EXPECT_TRUE(is_close(linear(x, y_by_columns, bias.to(device(), dtype)), expected + bias, {0, 0})) << size;
+      }
+    }
+  };
+  device().is_cpu() ? for_each_instruction_set(check) : check();
+}
+
+TEST_P(Numerics, GaeStopsAtTheEndOfAnEpisode) {
+  const Tensor reward = ones({4}, here()), value = values({2, 2, 10, 10}), next = values({2, 4, 10, 6});
+  const Tensor at_1 = values({0, 1, 0, 0}) > 0, never = zeros_like(at_1);
+  const GaeOptions halves = {.gamma = 0.5, .lmbda = 0.5};
+  EXPECT_TRUE(has_values(gae(reward, value, next, at_1, never, halves).advantage, {0.25, 1, -5.5, -6}));
+  EXPECT_TRUE(has_values(gae(reward, value, next, at_1, at_1, halves).advantage, {-0.25, -1, -5.5, -6}));
+  EXPECT_TRUE(has_values(gae(reward, value, next, at_1, at_1, halves).value_target, {1.75, 1, 4.5, 4}));
+  EXPECT_REFUSED(gae(reward.unsqueeze(1), value, next, at_1, never), "reward", "[4, 1]", "[4]");
+  const Tensor table = value.view({2, 2});
+  EXPECT_REFUSED(gae(table, table, table, table > 0, table > 0), "time_dim");
+}
+
+}  // namespace
+}  // namespace sheaf::test
