@@ -1,0 +1,10 @@
+find_package(benchmark CONFIG REQUIRED)
+
+add_executable(sheaf_bench extractor.cc main.cc matmul.cc training.cc)
+target_include_directories(sheaf_bench PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(sheaf_bench PRIVATE sheaf::sheaf benchmark::benchmark)
+sheaf_warnings(sheaf_bench)
+if(SHEAF_GPU_BACK_END STREQUAL "simulated")
+  # Its times would mean nothing.
+  set_target_properties(sheaf_bench PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
