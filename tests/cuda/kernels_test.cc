@@ -278,6 +278,50 @@ TEST_F(Kernels, ExtractorOnViewsAndAbsentGradients) {
   }
 }
 
+TEST_F(Kernels, EveryFunctorWithSeveralResults) {
+  const auto check = [](const char* name, FusedOp op, int outputs, int inputs) {
+    for (const DType dtype : {f32, f64}) {
+      const auto apply = [&](const Tensors& in) {
+        Tensor results = empty({outputs, 67}, in[0].options());
+        Tensors operands = results.unbind();
+        for (const Tensor& input : in[0].unbind(1)) operands.push_back(input);
+        backend(results.device()).fused(op, loop_over(operands));
+        return results;
+      };
+      // From 0.25 to 0.75, which suits a scale and a squashed action alike.
+      EXPECT_TRUE(agree({numbers({67, inputs}, dtype) / 8 + 0.5}, rounding_of(dtype), apply)) << name << ' ' << dtype;
+    }
+  };
+#define SHEAF_CHECK(Functor, name) \
+  check(#name, FusedOp::name, scalar_math::Functor::outputs, scalar_math::Functor::inputs);
+  SHEAF_FUSED_OPS(SHEAF_CHECK)
+#undef SHEAF_CHECK
+}
+
+TEST_F(Kernels, ScansAndCategoricalDraws) {
+  const Shape shape = {many(), 3};
+  for (const DType dtype : {f32, f64, i64}) {
+    EXPECT_TRUE(agree({numbers(shape, dtype)}, exact, [](auto& in) { return cumsum(in[0], 1); })) << dtype;
+  }
+  const auto estimate = [](const Tensors& in) {
+    const auto [advantage, target] = gae(in[0], in[1], in[0] - in[1], in[2], in[2] & (in[0] > 0), {0.5, 0.75, 1});
+    return cat({advantage, target});
+  };
+  const auto draw = [](const Tensors& in) {
+    const Device where = in[0].device();
+    const Tensor uniform = full({many()}, 0.3, {compute_type(in[0].dtype()), where});
+    const Tensor chosen = empty({many()}, {i64, where}), log_prob = empty({many()}, in[0].options());
+    backend(where).categorical({where, in[0].dtype(), impl(in[0]).data, impl(uniform).data,
+                                chosen.mutable_data<std::int64_t>(), impl(log_prob).data, many(), many(), 3});
+    return cat({chosen.to(f64), log_prob.to(f64)});
+  };
+  for (const DType dtype : reals) {
+    const Tensors x = {numbers(shape, dtype), numbers(shape, dtype), numbers(shape, boolean)};
+    EXPECT_TRUE(agree(x, exact, estimate)) << dtype;
+    EXPECT_TRUE(agree(x, rounding_of(dtype), draw)) << dtype;
+  }
+}
+
 /// Two steps on parameters that lie end to end, so that some are aligned and some are not.
 Tensor adam_steps(const Tensors& in, const std::vector<std::int64_t>& sizes) {
   const Device where = in[0].device();
