@@ -65,8 +65,8 @@ std::vector<T> packed(const Operand& matrix, std::int64_t item) {
 
 // Only our own copies are touched here, and checking them would take most of a sanitized run.
 template <class T>
-[[gnu::no_sanitize("address", "undefined")]] void multiply_column(T* __restrict sums, const T* a, const T* b,
-                                                                  std::int64_t m, std::int64_t k) {
+__attribute__((no_sanitize("address", "undefined"))) void multiply_column(T* __restrict sums, const T* a, const T* b,
+                                                                          std::int64_t m, std::int64_t k) {
   for (std::int64_t i = 0; i < m; ++i) sums[i] = 0;
   for (std::int64_t l = 0; l < k; ++l) {
     for (std::int64_t i = 0; i < m; ++i) sums[i] += a[l * m + i] * b[l];

@@ -55,6 +55,7 @@ cudaError_t launch_grid(const cudaLaunchConfig_t& config, std::function<void()> 
 template <class... Parameters, class... Arguments>
 cudaError_t launch_kernel(const cudaLaunchConfig_t& config, void (*kernel)(Parameters...),
                           const Arguments&... arguments) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): an argument may be a pointer.
   static_assert((sizeof(Parameters) + ... + 0) <= 32764, "too many bytes of kernel arguments");
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "kernel arguments are copied as bytes");
   return launch_grid(config, [kernel, arguments...] { kernel(arguments...); });
