@@ -3,7 +3,7 @@
 void sheaf::bench::add(const std::string& name, const Shape& sizes, Device device,
                        const std::function<void(benchmark::State&)>& workload) {
   std::string label;
-  for (const std::int64_t size : sizes) label += (label.empty() ? "" : "x") + std::to_string(size);
+  for (const std::int64_t size : sizes) label.append(label.empty() ? "" : "x").append(std::to_string(size));
   benchmark::RegisterBenchmark((name + "/" + label + (device.is_cuda() ? "/cuda" : "/cpu")).c_str(), workload)
       ->Unit(benchmark::kMicrosecond)
       ->UseRealTime();
