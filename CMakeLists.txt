@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(sheaf VERSION 0.1.0 DESCRIPTION "A small CUDA-first tensor framework" LANGUAGES CXX)
 
 option(SHEAF_CUDA "Build the CUDA back end if the toolkit is found" ON)
+option(SHEAF_MPI "Build sheaf::mpi on MPI if it is found" ON)
 option(SHEAF_SIMULATE "Run the CUDA back end on simulated GPUs; for testing only" OFF)
 option(SHEAF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SHEAF_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -9,7 +9,7 @@ configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/sheaf-config.cmake.in sh
   INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(sheaf-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
-install(TARGETS sheaf EXPORT sheaf-targets)
+install(TARGETS sheaf sheaf_mpi EXPORT sheaf-targets)
 install(EXPORT sheaf-targets NAMESPACE sheaf:: DESTINATION ${package_dir})
 install(FILES
   ${PROJECT_BINARY_DIR}/sheaf-config.cmake ${PROJECT_BINARY_DIR}/sheaf-config-version.cmake

@@ -24,6 +24,7 @@ struct Nccl {
   SHEAF_IMPORT(library, ncclGroupEnd);
   SHEAF_IMPORT(library, ncclBroadcast);
   SHEAF_IMPORT(library, ncclReduce);
+  SHEAF_IMPORT(library, ncclAllReduce);
 };
 
 }  // namespace sheaf::detail::cu

@@ -13,10 +13,9 @@ using namespace sheaf;
 namespace {
 
 constexpr int environments = 4;
-constexpr int rollout_length = 1024;
-constexpr std::int64_t rollout_steps = std::int64_t{environments} * rollout_length;
+constexpr int rollout_steps = 4096;
 constexpr int epochs = 2;
-constexpr int minibatch_size = 256;
+constexpr int minibatches = 16;
 constexpr double discount = 0.95, trace_decay = 0.95, reward_scale = 0.1;
 constexpr double max_ratio_change = 0.2, max_grad_norm = 0.5;
 
@@ -39,10 +38,10 @@ struct Agent {
 };
 
 /// Plays the policy. Each step is a TensorDict of batch size [environments], and `stack` adds the time axis.
-TensorDict collect_rollout(const Agent& agent, Pendulums& pendulums) {
+TensorDict collect_rollout(const Agent& agent, Pendulums& pendulums, int length) {
   const NoGrad no_grad;
   std::vector<TensorDict> steps;
-  for (int time = 0; time < rollout_length; ++time) {
+  for (int time = 0; time < length; ++time) {
     TensorDict td({{"obs", pendulums.observe()}}, {environments});
     agent.actor(td);
     td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
@@ -79,31 +78,39 @@ nn::Sequential standalone_policy(const Agent& agent) {
   return policy;
 }
 
+/// Either way, each device takes a share of the rows, and the gradients are those of all rows together.
+nn::TensorDictSequential replicate(const nn::KeyedModule& module, const Flags& flags) {
+  if (flags.group.size() > 1) return nn::TensorDictSequential(parallel::DistributedDataParallel(module, flags.group));
+  return nn::TensorDictSequential(parallel::DataParallel(module, flags.devices));
+}
+
 void train(const Flags& flags) {
   const Device device = flags.devices[0];
   const Agent agent;
   agent.both.to(device);
-  const parallel::DataParallel replicas(agent.both, flags.devices);
+  const nn::TensorDictSequential replicas = replicate(agent.both, flags);
   const std::vector<Tensor> parameters = agent.both.parameters();
   optim::Adam adam(parameters, {.lr = 1e-3});
 
   Pendulums pendulums(environments, flags.seed + 1, device);
   Progress progress(flags.steps);
   for (std::int64_t steps = 0; steps < flags.steps; steps += rollout_steps) {
-    const TensorDict rollout = collect_rollout(agent, pendulums);
+    const TensorDict rollout = collect_rollout(agent, pendulums, rollout_steps / environments / flags.group.size());
     for (int epoch = 0; epoch < epochs; ++epoch) {
-      for (TensorDict& batch : rollout[randperm(rollout_steps, {.device = device})].split(minibatch_size)) {
-        replicas(batch);  // Each device takes a share of the rows, here and in the backward pass.
+      for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches)) {
+        replicas(batch);
         adam.zero_grad();
         ppo_loss(batch).backward();
         nn::clip_grad_norm_(parameters, max_grad_norm);
         adam.step();
       }
     }
-    progress.report(steps + rollout_steps, pendulums.returns());
+    if (flags.group.rank() == 0) progress.report(steps + rollout_steps, pendulums.returns());
     // Only now, so that the stored log-probabilities held throughout the epochs.
-    if (steps + rollout_steps < flags.steps) agent.normalizer.update(rollout["obs"]);
+    if (steps + rollout_steps < flags.steps)
+      agent.normalizer.update(flags.group.gather(rollout["obs"]).as<Tensor>().to(device));
   }
+  if (flags.group.rank() != 0) return;
 
   // Output 0 is the mean torque.
   const nn::Sequential policy = standalone_policy(agent);

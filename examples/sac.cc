@@ -92,6 +92,7 @@ void descend(optim::Optimizer& optimizer, const Tensor& loss) {
 }
 
 void train(const Flags& flags) {
+  if (flags.group.size() > 1) throw Error("SAC runs in one process; it is PPO that takes --ranks");
   if (flags.devices.size() > 1)
     fmt::print("Its batches are too small to share, so SAC uses {} alone.\n", to_string(flags.devices[0]));
   const Device device = flags.devices[0];

@@ -22,16 +22,18 @@ Tensor part_of(const TensorImpl& flat, std::int64_t offset, const TensorImpl& mo
 
 }  // namespace
 
-Buckets::Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& devices) : places_(tensors.size()) {
-  for (std::size_t first = 0; first < tensors.size(); ++first) {
+Buckets::Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& devices, std::size_t full_bytes)
+    : places_(tensors.size()) {
+  for (std::size_t first = tensors.size(); first-- > 0;) {
     if (!tensors[first].defined() || has(first)) continue;
     const DType dtype = tensors[first].dtype();
     Bucket& bucket = buckets_.emplace_back();
     std::int64_t size = 0;
-    for (std::size_t i = first; i < tensors.size(); ++i) {
+    for (std::size_t i = first + 1; i-- > 0;) {
       if (!tensors[i].defined() || tensors[i].dtype() != dtype) continue;
       bucket.members.push_back(i);
       size += room_for(impl(tensors[i]));
+      if (static_cast<std::size_t>(size) * element_size(dtype) >= full_bytes) break;
     }
     for (const Device device : devices) {
       const TensorImpl& flat = impl(bucket.flat.emplace_back(zeros({size}, {dtype, device})));

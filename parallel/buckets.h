@@ -6,7 +6,8 @@
 
 namespace sheaf::detail {
 
-/// Room for several tensors on each of several devices, in one flat buffer per type, so that one collective serves all.
+/// Room for several tensors on each of several devices, in flat buffers of one type each, so that one collective serves
+/// many.
 class Buckets {
  public:
   struct Bucket {
@@ -17,8 +18,9 @@ class Buckets {
   };
 
   Buckets() = default;
-  /// Zeros in the shapes and types of `tensors`. An undefined one gets no room.
-  Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& devices);
+  /// Zeros in the shapes and types of `tensors`. An undefined one gets no room. A bucket closes once it has
+  /// `full_bytes`, and the last tensors come first, as their gradients do.
+  Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& devices, std::size_t full_bytes = SIZE_MAX);
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
   bool has(std::size_t tensor) const { return tensor < places_.size() && !places_[tensor].empty(); }

@@ -155,14 +155,10 @@ class Gather {
     return results;
   }
 
-  static const Dict& items_of(const Value& value) {
-    return value.is<Dict>() ? *value.get_if<Dict>() : entries_of(*value.get_if<TensorDict>());
-  }
-
   static Nodes children_at(const Nodes& nodes, const std::string& key, const Place& below) {
     Nodes children(nodes.size());
     for (std::size_t i = 0; i < nodes.size(); ++i) {
-      children[i] = items_of(*nodes[i]).find(key);
+      children[i] = items_of(*nodes[i])->find(key);
       if (children[i] == nullptr)
         fail("gather: {} is missing on replica {}; every replica must give the same keys", below.name(), i);
     }
@@ -171,14 +167,14 @@ class Gather {
 
   static void require_same_keys(const Nodes& nodes, const Place& place) {
     for (const Value* node : nodes) {
-      for (const Item& item : items_of(*node)) children_at(nodes, item.key, place / item.key);
+      for (const Item& item : *items_of(*node)) children_at(nodes, item.key, place / item.key);
     }
   }
 
   Dict by_key(const Nodes& nodes, const Place& place) const {
     if (std::any_of(nodes.begin(), nodes.end(), [&](const Value* node) { return node->size() != nodes[0]->size(); }))
       require_same_keys(nodes, place);
-    return ValueAccess::transform(items_of(*nodes[0]), [&](const Item& item) {
+    return ValueAccess::transform(*items_of(*nodes[0]), [&](const Item& item) {
       const Place below = place / item.key;
       return run(children_at(nodes, item.key, below), below);
     });

@@ -7,10 +7,11 @@
 
 namespace sheaf::detail {
 
-Mirror::Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices)
-    : sources_(std::move(sources)), devices_(devices), stamps_(sources_.size(), ~std::uint64_t{0}) {
+Mirror::Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices, MirrorOptions options)
+    : sources_(std::move(sources)), devices_(devices), options_(options), stamps_(sources_.size(), ~std::uint64_t{0}) {
   if (devices.size() > 1) values_ = Buckets(sources_, devices);
-  for (std::size_t d = 0; d < devices.size(); ++d) replicas_.push_back({devices[d], static_cast<int>(d), 1, {}});
+  for (std::size_t d = 0; d < devices.size(); ++d)
+    replicas_.push_back({devices[d], options.first_index + static_cast<int>(d), 1, {}});
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     for (std::size_t d = 0; d < devices.size(); ++d) {
       copies_.push_back(d == 0 ? detach(sources_[s]) : values_.place(s, d));
@@ -72,7 +73,7 @@ void Mirror::clear_gradients() {
   if (lacks_room) {
     std::vector<Tensor> trained;
     for (std::size_t s = 0; s < sources_.size(); ++s) trained.push_back(impl(copy(s, 0)).leaf ? sources_[s] : Tensor());
-    gradients_ = Buckets(trained, devices_);
+    gradients_ = Buckets(trained, devices_, options_.gradient_bucket_bytes);
   }
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     for (std::size_t d = 0; gradients_.has(s) && d < devices_.size(); ++d) {

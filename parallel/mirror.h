@@ -9,6 +9,12 @@
 
 namespace sheaf::detail {
 
+struct MirrorOptions {
+  /// The first device's Replica::index.
+  int first_index = 0;
+  std::size_t gradient_bucket_bytes = SIZE_MAX;
+};
+
 /// Each device's copy of a module's parameters and buffers, and of their gradients.
 ///
 /// The first device's copies share the sources' memory, but are leaves of their own, so that their gradients collect
@@ -16,7 +22,7 @@ namespace sheaf::detail {
 class Mirror {
  public:
   /// The sources are distinct, and on the first device.
-  Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices);
+  Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices, MirrorOptions options);
   ~Mirror();
   Mirror(const Mirror&) = delete;
   Mirror& operator=(const Mirror&) = delete;
@@ -25,6 +31,11 @@ class Mirror {
   /// False once a source has been moved or converted.
   bool is_current() const;
   Replica& replica(std::size_t device) { return replicas_[device]; }
+
+  const Tensor& copy(std::size_t source, std::size_t device) const {
+    return copies_[source * devices_.size() + device];
+  }
+  const Buckets& gradients() const { return gradients_; }
 
   /// Before a forward pass: broadcasts the buckets in which something has changed.
   void refresh(Communicator& communicator);
@@ -36,15 +47,13 @@ class Mirror {
   PoolVector<Tensor> reduce_gradients(Communicator& communicator, std::size_t active_devices);
 
  private:
-  const Tensor& copy(std::size_t source, std::size_t device) const {
-    return copies_[source * devices_.size() + device];
-  }
   /// Changes when any copy of this source does, and the first copy is the source.
   std::uint64_t stamp(std::size_t source) const;
   void follow_requires_grad() const;
 
   std::vector<Tensor> sources_;
   std::vector<Device> devices_;
+  MirrorOptions options_;
   Buckets values_, gradients_;
   std::vector<Tensor> copies_;
   std::vector<std::uint64_t> stamps_;

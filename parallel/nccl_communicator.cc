@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+
 #include <mutex>
 #include <string>
 #include <thread>
@@ -16,6 +17,7 @@
 #include "cuda/nccl_table.h"
 #include "cuda/queue.h"
 #include "parallel/communicator.h"
+#include "parallel/distributed/transport.h"
 
 namespace sheaf::detail {
 namespace {
@@ -33,8 +35,9 @@ Seconds read_timeout() {
   return Seconds(seconds);
 }
 
-ncclDataType_t real_type(DType dtype) {
+ncclDataType_t nccl_type(DType dtype) {
   switch (dtype) {
+    case DType::i64: return ncclInt64;
     case DType::f16: return ncclFloat16;
     case DType::bf16: return ncclBfloat16;
     case DType::f32: return ncclFloat32;
@@ -51,9 +54,27 @@ struct Rank {
   ncclComm_t comm = nullptr;
 };
 
-class NcclCommunicator final : public Communicator, cu::Watched {
+ncclUniqueId make_id() {
+  ncclUniqueId id;
+  const ncclResult_t result = cu::Nccl::get().ncclGetUniqueId(&id);
+  if (result != ncclSuccess)
+    fail("NCCL start: {}; set NCCL_DEBUG=WARN to see the cause", cu::Nccl::get().ncclGetErrorString(result));
+  return id;
+}
+
+struct Settings {
+  /// This process has the ranks from `first_rank` on, of `size` in all.
+  int first_rank, size;
+  ncclUniqueId id;
+  Seconds timeout;
+  /// For messages: where the timeout is set, and what to do after a failure.
+  const char *timeout_source, *remedy;
+};
+
+/// Holds all ranks for DataParallel, or one for a ProcessGroup.
+class NcclCommunicator final : public Communicator, public GpuCollectives, cu::Watched {
  public:
-  explicit NcclCommunicator(const std::vector<Device>& devices) {
+  NcclCommunicator(const std::vector<Device>& devices, const Settings& settings) : settings_(settings) {
     for (const Device device : devices) {
       if (!device.is_cuda() || std::ranges::count(devices, device) > 1) {
         fail("NCCL: each rank needs a GPU of its own, which {} is not; list distinct cuda:N", device);
@@ -61,13 +82,12 @@ class NcclCommunicator final : public Communicator, cu::Watched {
       const cu::Queue queue(device);
       ranks_.push_back({device, &queue.gpu, cu::make_stream(), cu::make_event()});
     }
-    ncclUniqueId id;
-    require("start", api_.ncclGetUniqueId(&id));
     // Only a non-blocking communicator can be aborted safely.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     on_all_ranks("start", [&](Rank& rank, std::size_t i) {
-      return api_.ncclCommInitRankConfig(&rank.comm, static_cast<int>(ranks_.size()), id, static_cast<int>(i), &config);
+      return api_.ncclCommInitRankConfig(&rank.comm, settings.size, settings.id,
+                                         settings.first_rank + static_cast<int>(i), &config);
     });
     for (const Rank& rank : ranks_) rank.gpu->watch(*this);
   }
@@ -89,24 +109,50 @@ class NcclCommunicator final : public Communicator, cu::Watched {
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
 
-  // As bytes, since NCCL has no bool.
   void broadcast(std::span<const Tensor> buffers) override {
-    collective("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
-      const std::size_t bytes = static_cast<std::size_t>(buffer.numel) * element_size(buffer.dtype);
-      return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, 0, rank.comm, rank.stream.get());
+    start_broadcast(buffers, 0);
+    join();
+  }
+
+  void start_broadcast(const Tensor& buffer, int root) override { start_broadcast({&buffer, 1}, root); }
+
+  void start_all_reduce(const Tensor& buffer, parallel::ReduceOp op) override {
+    const ncclRedOp_t combine =
+        op == parallel::ReduceOp::max ? ncclMax : (op == parallel::ReduceOp::min ? ncclMin : ncclSum);
+    start("all_reduce", {&buffer, 1}, [&](const Rank& rank, const TensorImpl& own) {
+      return api_.ncclAllReduce(own.data, own.data, static_cast<std::size_t>(own.numel), nccl_type(own.dtype), combine,
+                                rank.comm, rank.stream.get());
     });
+  }
+
+  void join() override {
+    const std::lock_guard lock(mutex_);
+    for (const Rank& rank : ranks_) {
+      const cu::Queue queue(rank.device);
+      cu::check("NCCL", cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
+    }
+    in_flight_.clear();
   }
 
   void reduce(std::span<const Tensor> buffers) override {
-    collective("reduce", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
-      return api_.ncclReduce(buffer.data, buffer.data, static_cast<std::size_t>(buffer.numel), real_type(buffer.dtype),
+    start("reduce", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+      return api_.ncclReduce(buffer.data, buffer.data, static_cast<std::size_t>(buffer.numel), nccl_type(buffer.dtype),
                              ncclSum, 0, rank.comm, rank.stream.get());
     });
+    join();
   }
 
  private:
+  // As bytes, since NCCL has no bool.
+  void start_broadcast(std::span<const Tensor> buffers, int root) {
+    start("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+      const std::size_t bytes = static_cast<std::size_t>(buffer.numel) * element_size(buffer.dtype);
+      return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, root, rank.comm, rank.stream.get());
+    });
+  }
+
   template <class Call>
-  void collective(const char* op, std::span<const Tensor> buffers, Call call) {
+  void start(const char* op, std::span<const Tensor> buffers, Call call) {
     const std::lock_guard lock(mutex_);
     if (!failure_.empty()) throw Error(failure_);
     for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
@@ -114,8 +160,8 @@ class NcclCommunicator final : public Communicator, cu::Watched {
     for (const Rank& rank : ranks_) {
       const cu::Queue queue(rank.device);
       cu::check(op, cudaEventRecord(rank.done.get(), rank.stream.get()));
-      cu::check(op, cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
     }
+    in_flight_.insert(in_flight_.end(), buffers.begin(), buffers.end());
   }
 
   static cudaStream_t compute_stream(const Rank& rank) { return StreamScope::current_pool(*rank.gpu).stream; }
@@ -158,7 +204,7 @@ class NcclCommunicator final : public Communicator, cu::Watched {
   }
 
   static bool is_fine(ncclResult_t result) { return result == ncclSuccess || result == ncclInProgress; }
-  bool is_overdue() const { return Clock::now() - started_ > timeout_; }
+  bool is_overdue() const { return Clock::now() - started_ > settings_.timeout; }
 
   void require(const char* op, ncclResult_t result) {
     if (!is_fine(result)) give_up(op, api_.ncclGetErrorString(result));
@@ -166,16 +212,13 @@ class NcclCommunicator final : public Communicator, cu::Watched {
 
   void check_deadline(const char* op, const Rank& rank) {
     if (!is_overdue()) return;
-    give_up(op,
-            fmt::format("{} is not done after {} s, the limit in SHEAF_NCCL_TIMEOUT", rank.device, timeout_.count()));
+    give_up(op, fmt::format("{} is not done after {} s, the limit in {}", rank.device, settings_.timeout.count(),
+                            settings_.timeout_source));
   }
 
   [[noreturn]] void give_up(const char* op, const std::string& reason) {
     abort_ranks();
-    failure_ = fmt::format(
-        "NCCL {}: {}; all ranks were stopped, so make a new DataParallel, and set NCCL_DEBUG=WARN "
-        "to see the cause",
-        op, reason);
+    failure_ = fmt::format("NCCL {}: {}; {}, and set NCCL_DEBUG=WARN to see the cause", op, reason, settings_.remedy);
     throw Error(failure_);
   }
 
@@ -190,10 +233,12 @@ class NcclCommunicator final : public Communicator, cu::Watched {
   }
 
   const cu::Nccl& api_ = cu::Nccl::get();
-  Seconds timeout_ = read_timeout();
+  Settings settings_;
   /// One thread at a time may be inside NCCL, and any thread may wait for a GPU.
   std::mutex mutex_;
   std::vector<Rank> ranks_;
+  /// Kept until `join`, since the allocator does not know of our streams.
+  PoolVector<Tensor> in_flight_;
   Clock::time_point started_;
   std::string failure_;
 };
@@ -201,7 +246,26 @@ class NcclCommunicator final : public Communicator, cu::Watched {
 }  // namespace
 
 std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& devices) {
-  return std::make_unique<NcclCommunicator>(devices);
+  const Settings settings = {0,
+                             static_cast<int>(devices.size()),
+                             make_id(),
+                             read_timeout(),
+                             "SHEAF_NCCL_TIMEOUT",
+                             "all ranks were stopped, so make a new DataParallel"};
+  return std::make_unique<NcclCommunicator>(devices, settings);
+}
+
+std::unique_ptr<GpuCollectives> make_nccl_rank(Device device, int rank, int size, Seconds timeout,
+                                               const std::function<std::string(const std::string&)>& share) {
+  Settings settings = {rank,
+                       size,
+                       rank == 0 ? make_id() : ncclUniqueId(),
+                       timeout,
+                       "the ProcessGroup's options",
+                       "this rank was stopped, so restart the job"};
+  share(std::string(settings.id.internal, sizeof settings.id.internal))
+      .copy(settings.id.internal, sizeof settings.id.internal);
+  return std::make_unique<NcclCommunicator>(std::vector{device}, settings);
 }
 
 }  // namespace sheaf::detail

@@ -2,13 +2,26 @@
 
 #include "core/fail.h"
 #include "parallel/communicator.h"
+#include "parallel/distributed/transport.h"
 
 namespace sheaf::detail {
+namespace {
 
-std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& /*devices*/) {
+[[noreturn]] void refuse(const char* op) {
   fail(
-      "DataParallel: several GPUs need NCCL, and this sheaf was built without it; install the CUDA Toolkit and NCCL "
-      "(libnccl-dev, 2.22 or later) and rebuild");
+      "{}: several GPUs need NCCL, and this sheaf was built without it; install the CUDA Toolkit and NCCL "
+      "(libnccl-dev, 2.22 or later) and rebuild",
+      op);
+}
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& /*devices*/) { refuse("DataParallel"); }
+
+std::unique_ptr<GpuCollectives> make_nccl_rank(Device /*device*/, int /*rank*/, int /*size*/,
+                                               std::chrono::duration<double> /*timeout*/,
+                                               const std::function<std::string(const std::string&)>& /*share*/) {
+  refuse("ProcessGroup");
 }
 
 }  // namespace sheaf::detail

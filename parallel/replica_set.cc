@@ -65,11 +65,14 @@ struct ReplicaSet::Call {
 
   std::shared_ptr<Mirror> mirror;
   std::vector<Graph> graphs;
+  Exchange exchange;
 };
 
-ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen)
+ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen,
+                       MirrorOptions mirror_options)
     : devices(checked(device_list)),
       options(std::move(chosen)),
+      mirror_options_(mirror_options),
       communicator_(devices[0].is_cuda() && devices.size() > 1 ? make_nccl_communicator(devices)
                                                                : make_host_communicator()),
       workers_(devices.size()) {
@@ -100,7 +103,7 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
   for (const Tensor& tensor : tensors) {
     if (seen.insert(listed_.emplace_back(&impl(tensor))).second) sources.push_back(tensor);
   }
-  mirror_ = std::make_shared<Mirror>(std::move(sources), devices);
+  mirror_ = std::make_shared<Mirror>(std::move(sources), devices, mirror_options_);
 }
 
 void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::function<void(std::size_t)>& task) {
@@ -120,13 +123,13 @@ void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::functi
 }
 
 std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> shards,
-                                   const std::function<Value(Value, std::size_t)>& body) {
+                                   const std::function<Value(Value, std::size_t)>& body, Exchange exchange) {
   refuse_nesting();
   const std::lock_guard lock(mutex_);
   mirror_module(module);
   mirror_->refresh(*communicator_);
 
-  Call call = {mirror_, std::vector<Call::Graph>(shards.size())};
+  Call call = {mirror_, std::vector<Call::Graph>(shards.size()), std::move(exchange)};
   PoolVector<Tensor> inputs;
   for (std::size_t i = 0; is_grad_enabled() && i < shards.size(); ++i) {
     shards[i] = map_tensors(shards[i], [&](const Tensor& x) {
@@ -180,10 +183,13 @@ void ReplicaSet::backward(Call& call, Backward& pass) {
     }
     if (!roots.empty()) sheaf::backward(roots, grads, {.retain_graph = pass.retains_graph()});
   };
-  on_workers(mirror, call.graphs.size(), std::cref(task));
+  const auto run_passes = [&] { on_workers(mirror, call.graphs.size(), std::cref(task)); };
+  if (!call.exchange) run_passes();
+  const PoolVector<Tensor> sums = call.exchange ? call.exchange(mirror, std::cref(run_passes))
+                                                : mirror.reduce_gradients(*communicator_, call.graphs.size());
 
   int input = 0;
-  for (const Tensor& sum : mirror.reduce_gradients(*communicator_, call.graphs.size())) {
+  for (const Tensor& sum : sums) {
     // A copy, since the engine may keep what it is given past the next use of the bucket.
     if (sum.defined()) pass.produce(input, [&](const Tensor& out, bool add) { add ? out.add_(sum) : out.copy_(sum); });
     ++input;

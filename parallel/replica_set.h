@@ -15,11 +15,16 @@ class Backward;
 /// Runs one function on every device, as a single node of the gradient graph.
 class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
  public:
-  ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen);
+  /// Runs the devices' backward passes by calling its second argument, and returns each source's gradient.
+  using Exchange = std::function<PoolVector<Tensor>(Mirror&, const std::function<void()>&)>;
 
-  /// Returns `body(shard, index)` from each worker that has a shard. `module` may be null.
+  ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen,
+             MirrorOptions mirror_options = {});
+
+  /// Returns `body(shard, index)` from each worker that has a shard. `module` may be null. Without an `exchange`, the
+  /// gradients are summed over the devices.
   std::vector<Value> run(const nn::Module* module, std::vector<Value> shards,
-                         const std::function<Value(Value, std::size_t)>& body);
+                         const std::function<Value(Value, std::size_t)>& body, Exchange exchange = {});
 
   const std::vector<Device> devices;
   const parallel::DataParallelOptions options;
@@ -31,6 +36,7 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   void on_workers(Mirror& mirror, std::size_t count, const std::function<void(std::size_t)>& task);
   void backward(Call& call, Backward& pass);
 
+  MirrorOptions mirror_options_;
   std::mutex mutex_;
   std::unique_ptr<Communicator> communicator_;
   /// A graph keeps the one that it was made with.

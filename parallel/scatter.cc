@@ -32,10 +32,6 @@ std::optional<std::int64_t> rows_of_node(const Value& value, const Place& place)
   return shape.empty() ? std::nullopt : std::optional(shape[axis_of(shape, place)]);
 }
 
-const Dict* items_of(const Value& value) {
-  return value.is<TensorDict>() ? &entries_of(*value.get_if<TensorDict>()) : value.get_if<Dict>();
-}
-
 /// Calls `visit(name, element, place)` on each element of a container.
 template <class Visit>
 void for_each_child(const Value& value, const Place& place, const Visit& visit) {
@@ -159,9 +155,7 @@ class Scatter {
 
   static Value container_like(const Value& model, Dict items, std::vector<Value> elements) {
     if (model.is<Dict>()) return items;
-    if (model.is<Tuple>()) return Tuple(std::move(elements));
-    if (ValueAccess::is_per_row(model)) return ValueAccess::per_row(List(std::move(elements)));
-    if (model.is<List>()) return List(std::move(elements));
+    if (!model.is<TensorDict>()) return sequence_like(model, std::move(elements));
     return ValueAccess::make(std::move(items), model.get_if<TensorDict>()->batch_size());
   }
 

@@ -21,9 +21,9 @@ enum class sheaf::detail::FusedOp : std::uint8_t { SHEAF_FUSED_OPS(SHEAF_ENUMERA
 
 #ifdef SHEAF_TARGET
 
-#define SHEAF_APPLY(Outputs, Inputs)                       \
-  static constexpr int outputs = Outputs, inputs = Inputs; \
-  template <class V>                                       \
+#define SHEAF_APPLY(Outputs, Inputs)                           \
+  static constexpr int outputs = (Outputs), inputs = (Inputs); \
+  template <class V>                                           \
   static SHEAF_INLINE void apply(V* out, const V* in)
 
 namespace sheaf::detail::SHEAF_TARGET {

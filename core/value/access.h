@@ -59,6 +59,18 @@ inline const Sequence* sequence_of(const Value& value) {
   return value.get_if<Tuple>();
 }
 
+/// Null unless `value` is a Dict or a TensorDict.
+inline const Dict* items_of(const Value& value) {
+  const auto* td = value.get_if<TensorDict>();
+  return td != nullptr ? &ValueAccess::entries(*td) : value.get_if<Dict>();
+}
+
+/// The kind of sequence that `model` is, with other elements.
+inline Value sequence_like(const Value& model, std::vector<Value> elements) {
+  if (model.is<Tuple>()) return Tuple(std::move(elements));
+  return ValueAccess::is_per_row(model) ? ValueAccess::per_row(List(std::move(elements))) : List(std::move(elements));
+}
+
 /// The same structure with `function` of every tensor in it, however deep.
 Value map_tensors(const Value& value, const std::function<Tensor(const Tensor&)>& function);
 TensorDict map_tensors(const TensorDict& td, const std::function<Tensor(const Tensor&)>& function);

@@ -60,6 +60,10 @@ void Sequence::set(std::size_t position, Value value) {
   values_[position] = std::move(value);
 }
 
+List::List(std::vector<Value>&& values) : SequenceOf(std::move(values)) {}
+
+Tuple::Tuple(std::vector<Value>&& values) : SequenceOf(std::move(values)) {}
+
 struct Dict::Positions {
   /// Up to here, a search through the items is faster.
   static constexpr std::size_t threshold = 24;

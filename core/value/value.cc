@@ -100,11 +100,6 @@ Operand::Operand(const Value& value) : tensor_(value.get_if<Tensor>()) {
 
 namespace {
 
-const Dict* items_of(const Value& value) {
-  const auto* td = value.get_if<TensorDict>();
-  return td != nullptr ? &ValueAccess::entries(*td) : value.get_if<Dict>();
-}
-
 Dict map_items(const Dict& items, const std::function<Tensor(const Tensor&)>& function) {
   return ValueAccess::transform(items, [&](const Item& item) { return map_tensors(item.value, function); });
 }
@@ -128,8 +123,7 @@ Value detail::map_tensors(const Value& value, const std::function<Tensor(const T
   std::vector<Value> mapped;
   mapped.reserve(elements->size());
   for (const Value& element : *elements) mapped.push_back(map_tensors(element, function));
-  if (value.is<Tuple>()) return Tuple(std::move(mapped));
-  return ValueAccess::is_per_row(value) ? ValueAccess::per_row(List(std::move(mapped))) : List(std::move(mapped));
+  return sequence_like(value, std::move(mapped));
 }
 
 void detail::for_each_tensor(const Value& value, const std::function<void(const Tensor&)>& function) {

@@ -1,6 +1,7 @@
 #include "support/flags.h"
 
 #include <fmt/core.h>
+#include <sheaf/mpi.h>
 #include <sheaf/ops/creation.h>
 #include <sheaf/random.h>
 #include <sheaf/runtime.h>
@@ -39,6 +40,18 @@ std::vector<sheaf::Device> choose_devices(const std::vector<std::string>& names)
   return devices;
 }
 
+/// The ranks on a machine take its devices in turn.
+void join_ranks(Flags& flags) {
+  flags.group = sheaf::mpi::world();
+  if (flags.group.size() == 1) return;
+  const sheaf::Device device = flags.devices[static_cast<std::size_t>(flags.group.local_rank()) % flags.devices.size()];
+  if (device.is_cuda() && device != flags.group.device()) {
+    throw sheaf::Error("--devices: ranks take the GPUs in order; choose others with CUDA_VISIBLE_DEVICES");
+  }
+  flags.devices = {device};
+  flags.seed += 1'000'003 * static_cast<std::uint64_t>(flags.group.rank());
+}
+
 /// Now, so that a bad folder does not cost a training run.
 void make_folder(const std::string& path) {
   std::error_code error;
@@ -51,6 +64,7 @@ void announce(const std::string& title, const Flags& flags) {
   std::string devices;
   for (const sheaf::Device device : flags.devices) devices += (devices.empty() ? "" : ", ") + to_string(device);
   if (flags.devices[0].is_cpu()) devices += fmt::format(" ({}, threads: {})", sheaf::cpu_capability(), flags.threads);
+  if (flags.group.size() > 1) devices += fmt::format(", as rank 0 of {}", flags.group.size());
   fmt::print("{} on {}, seed {}\n", title, devices, flags.seed);
 #ifdef GPUS_ARE_SIMULATED
   if (flags.devices[0].is_cuda())
@@ -80,10 +94,11 @@ int run_example(int argc, char** argv, const std::string& title, Flags defaults,
   try {
     app.parse(argc, argv);
     flags.devices = choose_devices(devices);
-    make_folder(flags.out);
+    join_ranks(flags);
+    if (flags.group.rank() == 0) make_folder(flags.out);
     sheaf::manual_seed(flags.seed);
     sheaf::set_num_threads(flags.threads);
-    announce(title, flags);
+    if (flags.group.rank() == 0) announce(title, flags);
     example(flags);
     return 0;
   } catch (const CLI::ParseError& error) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sheaf/device.h>
+#include <sheaf/parallel/process_group.h>
 
 #include <cstdint>
 #include <functional>
@@ -14,6 +14,9 @@ struct Flags {
   int threads = 1;
   /// A folder, which exists by the time the example runs.
   std::string out = {};
+  /// A world of one, unless `mpirun` started the program. Each rank then has one device and a seed of its own, and only
+  /// rank 0 prints.
+  sheaf::parallel::ProcessGroup group = sheaf::parallel::ProcessGroup();
 };
 
 /// Reads the command line over `defaults`, applies the seed and the threads, and calls `example`. Returns the exit

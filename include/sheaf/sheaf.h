@@ -1,6 +1,6 @@
 #pragma once
 
-// All of sheaf, except the opt-in <sheaf/gpu.h>.
+// All of sheaf, except the opt-in <sheaf/gpu.h> and <sheaf/mpi.h>.
 
 #include "sheaf/accessor.h"
 #include "sheaf/autograd.h"

@@ -15,6 +15,7 @@ if(SHEAF_GPU_BACK_END STREQUAL "cuda")
   target_link_libraries(cuda_test PRIVATE CUDA::cudart_static)
 else()
   target_sources(cuda_test PRIVATE costs_test.cc injected_test.cc)
+  target_link_libraries(cuda_test PRIVATE thread_ranks)
   # The kernels' tests use one stream, so the schedule means nothing to them.
   add_test(NAME Cuda.OnTheEarlySchedule COMMAND cuda_test --gtest_filter=-Kernels.*)
   set_tests_properties(Cuda.OnTheEarlySchedule PROPERTIES ENVIRONMENT SHEAF_SIMULATOR_SCHEDULE=early TIMEOUT 300)

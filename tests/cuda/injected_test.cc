@@ -7,6 +7,7 @@
 #include "cuda/handles.h"
 #include "parallel/communicator.h"
 #include "tests/cuda/on_gpu.h"
+#include "tests/parallel/thread_ranks.h"
 #include "tests/simulator/simulator.h"
 
 namespace sheaf::test {
@@ -145,6 +146,20 @@ TEST_F(InjectedNccl, DestructionSurvivesAnUnseenError) {
   const auto communicator = detail::make_nccl_communicator(devices());
   inject(Failure::nccl_error);
   communicator->reduce(buffers_);
+}
+
+TEST_F(InjectedNccl, EveryRankOfAGroupSeesAFailure) {
+  for (const Failure failure : {Failure::nccl_error, Failure::nccl_hang}) {
+    inject(failure);
+    run_ranks(
+        {devices()[0], devices()[1]},
+        [&](const parallel::ProcessGroup& group) {
+          const Tensor x = ones({2}, {.device = group.device()});
+          EXPECT_REFUSED(group.all_reduce(x).as<Tensor>().cpu(), "NCCL",
+                         failure == Failure::nccl_error ? "injected" : to_string(group.device()), "restart the job");
+        },
+        2);
+  }
 }
 
 #endif

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <thread>
 
 #include "tests/parallel/devices.h"
 #include "tests/support/multimodal.h"
@@ -246,6 +247,50 @@ TEST_P(Replicas, TrainingMatchesOneDeviceAndAllocatesNothingNew) {
   // On the host, blocks that one thread makes and another frees take a while to fill that thread's cache.
   EXPECT_TRUE(two[1].is_cpu() || allocations == 0) << allocations;
   for (std::size_t i = 0; i < 4; ++i) EXPECT_TRUE(is_close(shared.parameters()[i], alone.parameters()[i], {0, 1e-4}));
+}
+
+TEST_P(Replicas, MemoryIsFlatOverManySteps) {
+  NEED_DEVICES(two, 2);
+  const Custom module(two[0], [](const Custom& m, const Tensor& x) {
+    return Dict{{"y", m.weight * x}, {"tag", "step"}};
+  });
+  const DataParallel replicas(module, two);
+  optim::SGD sgd(module.parameters());
+  const Tensor x = on(two[0], {1, -1});
+  const auto reserved_after = [&](int steps) {
+    for (int step = 0; step < steps; ++step) {
+      sgd.zero_grad();
+      const Tensor loss = replicas(x)["y"].as<Tensor>().sum();
+      loss.backward();
+      sgd.step();
+      EXPECT_EQ(loss.item<float>(), 0);
+    }
+    return memory_stats(two[1]).reserved_bytes;
+  };
+  // On the host, blocks that one thread makes and another frees first fill that thread's cache.
+  const int steps = two[0].is_cpu() ? 10'000 : 300;
+  const std::size_t warm = reserved_after(steps);
+  EXPECT_LE(reserved_after(steps), warm + 4096);
+}
+
+TEST_P(Replicas, ThreadsMayShareOneModuleForInference) {
+  NEED_DEVICES(two, 2);
+  const nn::TensorDictModule policy(
+      nn::Sequential{nn::Linear(3, 8), nn::Tanh(), nn::Linear(8, 2), nn::NormalParamExtractor()}, {"obs"},
+      {"loc", "scale"});
+  policy.to(two[0]);
+  const DataParallel replicas(policy, two);
+  const Tensor obs = randn({4, 3}, {.device = two[0]}), expected = policy(obs)[1];
+  const auto infer = [&](const nn::KeyedModule& module) {
+    const NoGrad no_grad;
+    for (int call = 0; call < 50; ++call) {
+      const auto [loc, scale] = module(obs).unpack<Tensor, Tensor>();
+      dist::Normal(loc, scale).sample();
+      EXPECT_TRUE(is_close(scale, expected));
+    }
+  };
+  const std::jthread threads[] = {std::jthread(infer, std::cref(policy)), std::jthread(infer, std::cref(policy)),
+                                  std::jthread(infer, std::cref(replicas)), std::jthread(infer, std::cref(replicas))};
 }
 
 TEST(HostReplicas, KeepTheirParameterCopiesAndClonesGetTheirOwn) {

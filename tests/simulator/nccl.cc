@@ -1,5 +1,5 @@
 // A stand-in for NCCL's non-blocking communicators. The n-th call of each rank joins the n-th collective, which runs
-// once every rank's stream has reached it.
+// once every rank's stream has reached it. One thread drives all ranks, or each has its own, as if it were a process.
 
 #include <nccl.h>
 
@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "core/kernels/convert.h"
@@ -23,7 +24,9 @@ struct Signature {
   bool is_reduce;
   std::size_t count;
   DType dtype;
+  /// -1 for an all-reduce.
   int root;
+  ncclRedOp_t op = ncclSum;
   bool operator==(const Signature&) const = default;
 };
 
@@ -42,10 +45,11 @@ struct Collective {
 
 struct Clique {
   std::vector<int> devices;
+  std::vector<std::thread::id> threads;
   /// Those that some rank has yet to join, by number.
   std::map<std::uint64_t, std::shared_ptr<Collective>> forming;
   ncclResult_t error = ncclSuccess;
-  bool is_aborted = false;
+  std::vector<bool> is_aborted;
 };
 
 }  // namespace
@@ -76,36 +80,38 @@ Clique& clique_of(ncclComm_t comm) { return *static_cast<Clique*>(comm->clique.g
 template <class Stored>
 void combine(const Collective& collective) {
   using T = detail::ComputeType<Stored>;
-  const auto [is_reduce, count, dtype, root] = collective.signature;
+  const auto [is_reduce, count, dtype, root, op] = collective.signature;
   std::vector<Stored> result(count);
   for (int rank = 0; const auto& arrival : collective.arrivals) {
     const Access access(arrival->before.stream->device);
     const auto* send = static_cast<const Stored*>(arrival->send);
     if (!is_reduce && rank == root) std::memcpy(result.data(), send, count * sizeof(Stored));
     for (std::size_t i = 0; is_reduce && i < count; ++i) {
-      result[i] = detail::convert<Stored>(detail::convert<T>(result[i]) + detail::convert<T>(send[i]));
+      const T total = detail::convert<T>(result[i]), next = detail::convert<T>(send[i]);
+      const T extreme = op == ncclMax ? std::max(total, next) : std::min(total, next);
+      result[i] = detail::convert<Stored>(rank == 0 ? next : (op == ncclSum ? total + next : extreme));
     }
     ++rank;
   }
   for (int rank = 0; const auto& arrival : collective.arrivals) {
     const Access access(arrival->before.stream->device);
-    if (!is_reduce || rank == root) std::memcpy(arrival->receive, result.data(), count * sizeof(Stored));
+    if (!is_reduce || root < 0 || rank == root) std::memcpy(arrival->receive, result.data(), count * sizeof(Stored));
     ++rank;
   }
 }
 
-bool complete(const Clique& clique, Collective& collective) {
-  if (collective.is_done || clique.is_aborted) return true;
+bool complete(const Clique& clique, Collective& collective, int rank) {
+  if (collective.is_done || clique.is_aborted[static_cast<std::size_t>(rank)]) return true;
+  if (std::ranges::count(clique.is_aborted, true) > 0) return false;
   for (const auto& arrival : collective.arrivals) {
-    require(arrival.has_value(), "a collective can never complete, because a rank has not called it");
-    if (!reach(arrival->before)) return false;
+    const bool may_yet_come = clique.threads.front() != clique.threads.back();
+    require(arrival.has_value() || may_yet_come, "a collective can never complete, because a rank has not called it");
+    if (!arrival || !reach(arrival->before)) return false;
   }
   if (collective.is_stuck) return false;
-  if (collective.signature.dtype == DType::u8) {
-    combine<std::uint8_t>(collective);
-  } else {
-    detail::with_real_type(collective.signature.dtype, [&]<class Stored>(Stored) { combine<Stored>(collective); });
-  }
+  detail::with_type(collective.signature.dtype, [&]<class Stored>(Stored) {
+    if constexpr (!std::same_as<Stored, bool>) combine<Stored>(collective);
+  });
   return collective.is_done = true;
 }
 
@@ -120,7 +126,9 @@ void arrive(ncclComm_t comm, Signature signature, const void* send, void* receiv
   }
   require(slot->signature == signature, "the ranks of a collective disagree on its kind, count, type or root");
   slot->arrivals[static_cast<std::size_t>(comm->rank)] = {send, receive, stream.end()};
-  stream.push({}, [owner = comm->clique, &clique, collective = slot] { return complete(clique, *collective); });
+  stream.push({}, [owner = comm->clique, &clique, collective = slot, rank = comm->rank] {
+    return complete(clique, *collective, rank);
+  });
   if (std::ranges::all_of(slot->arrivals, &std::optional<Arrival>::has_value)) clique.forming.erase(number);
 }
 
@@ -134,6 +142,7 @@ ncclResult_t defer(ncclComm_t comm, std::function<void()> call) {
 DType dtype_of(ncclDataType_t type) {
   switch (type) {
     case ncclUint8: return DType::u8;
+    case ncclInt64: return DType::i64;
     case ncclFloat16: return DType::f16;
     case ncclBfloat16: return DType::bf16;
     case ncclFloat32: return DType::f32;
@@ -164,6 +173,12 @@ ncclResult_t reduce(const void* send, void* receive, std::size_t count, ncclData
   return call({true, count, dtype_of(type), root}, send, receive, comm, stream);
 }
 
+ncclResult_t all_reduce(const void* send, void* receive, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                        ncclComm_t comm, cudaStream_t stream) {
+  require(op == ncclSum || op == ncclMax || op == ncclMin, "only sums and extremes are simulated");
+  return call({true, count, dtype_of(type), -1, op}, send, receive, comm, stream);
+}
+
 ncclResult_t group_start() {
   ++group.depth;
   return ncclSuccess;
@@ -182,7 +197,7 @@ ncclResult_t group_end() {
 ncclResult_t get_state(ncclComm_t comm, ncclResult_t* state) {
   const auto lock = lock_machine();
   comm->was_asked = !comm->was_asked && !comm->unfinished.empty();
-  if (comm->was_asked) {
+  if (comm->was_asked || std::ranges::count(clique_of(comm).devices, -1) > 0) {
     *state = ncclInProgress;
     return ncclSuccess;
   }
@@ -211,15 +226,17 @@ ncclResult_t join(ncclComm_t* result, int ranks, ncclUniqueId id, int rank, nccl
   clique->devices.resize(static_cast<std::size_t>(ranks), -1);
   if (std::ranges::count(clique->devices, current_device) > 0) return group.error = ncclInvalidUsage;
   clique->devices.at(static_cast<std::size_t>(rank)) = current_device;
+  clique->threads.push_back(std::this_thread::get_id());
+  clique->is_aborted.resize(clique->devices.size());
   *result = new ncclComm{clique, rank, current_device};
   ++machine().counters.resources;
-  return defer(*result, [clique] { require(std::ranges::count(clique->devices, -1) == 0, "a rank never joins"); });
+  return defer(*result, [] {});
 }
 
-// Collectives that are still queued end with nothing done.
+// The rank's queued collectives end with nothing done, and the others' never do.
 ncclResult_t abort_rank(ncclComm_t comm) {
   const auto lock = lock_machine();
-  clique_of(comm).is_aborted = true;
+  clique_of(comm).is_aborted[static_cast<std::size_t>(comm->rank)] = true;
   delete comm;
   --machine().counters.resources;
   return ncclSuccess;
@@ -240,7 +257,8 @@ Symbols nccl_symbols() {
           SHEAF_EXPORT(ncclGroupStart, group_start),
           SHEAF_EXPORT(ncclGroupEnd, group_end),
           SHEAF_EXPORT(ncclBroadcast, broadcast),
-          SHEAF_EXPORT(ncclReduce, reduce)};
+          SHEAF_EXPORT(ncclReduce, reduce),
+          SHEAF_EXPORT(ncclAllReduce, all_reduce)};
 }
 
 }  // namespace sheaf::simulator

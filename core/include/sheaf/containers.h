@@ -76,14 +76,14 @@ class SequenceOf : public Sequence {
 class List : public detail::SequenceOf<List> {
  public:
   List() = default;
-  explicit List(std::vector<Value>&& values) : SequenceOf(std::move(values)) {}
+  explicit List(std::vector<Value>&& values);
 };
 
 /// A fixed structure, such as a function's several results: `scatter` and `gather` go into each position.
 class Tuple : public detail::SequenceOf<Tuple> {
  public:
   Tuple() = default;
-  explicit Tuple(std::vector<Value>&& values) : SequenceOf(std::move(values)) {}
+  explicit Tuple(std::vector<Value>&& values);
 };
 
 /// Values by name, in the order in which they were first set. Any string is a name.

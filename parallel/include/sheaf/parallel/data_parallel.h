@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "sheaf/nn/keyed.h"
+#include "sheaf/parallel/replicated.h"
 #include "sheaf/parallel/scatter_gather.h"
 
 namespace sheaf::parallel {
@@ -29,7 +29,7 @@ namespace sheaf::detail {
 /// The workers, and their copies of the parameters.
 class ReplicaSet;
 
-/// The part of DataParallel that does not depend on the module's type.
+/// DataParallel's engine.
 class Replicas {
  public:
   Replicas(const std::vector<Device>& devices, const parallel::DataParallelOptions& options);
@@ -46,62 +46,6 @@ class Replicas {
   std::shared_ptr<ReplicaSet> set_;
 };
 
-template <class M, class Base>
-class Replicated : public Base {
- public:
-  Replicated(M& module, const std::vector<Device>& devices, const parallel::DataParallelOptions& options)
-      : module_(std::ref(module)), replicas_(devices, options) {}
-  Replicated(std::shared_ptr<M> module, const std::vector<Device>& devices,
-             const parallel::DataParallelOptions& options)
-      : Replicated(*module, devices, options) {
-    owned_ = std::move(module);
-  }
-
-  M& module() const { return module_.get(); }
-  const std::vector<Device>& devices() const { return replicas_.devices(); }
-
-  void members(nn::Members& member) override {
-    if (member.is_cloning()) replicas_ = replicas_.independent();
-    if constexpr (HoldsModule<M>) member("module", module_.get(member));
-  }
-  std::string describe() const override { return "DataParallel"; }
-
- protected:
-  const Replicas& replicas() const { return replicas_; }
-
- private:
-  Held<std::reference_wrapper<M>> module_;
-  std::shared_ptr<M> owned_;
-  Replicas replicas_;
-};
-
-template <class M>
-class ReplicatedModule : public Replicated<M, nn::Module>, public CallableWithValues<ReplicatedModule<M>> {
- public:
-  using Replicated<M, nn::Module>::Replicated;
-
-  Value call(Arguments arguments) const {
-    const nn::Module* source = nullptr;
-    if constexpr (HoldsModule<M>) source = &this->module();
-    return this->replicas().call(
-        source, [this](Arguments shard) { return call_with_values(this->module(), shard); }, arguments);
-  }
-};
-
-template <class M>
-class ReplicatedKeyedModule : public Replicated<M, nn::KeyedModule> {
- public:
-  using Replicated<M, nn::KeyedModule>::Replicated;
-
-  Keys in_keys() const override { return this->module().in_keys(); }
-  Keys out_keys() const override { return this->module().out_keys(); }
-  void forward(TensorDict& td) const override { this->replicas().forward(this->module(), td); }
-};
-
-template <class M>
-using ReplicatedBase =
-    std::conditional_t<std::derived_from<M, nn::KeyedModule>, ReplicatedKeyedModule<M>, ReplicatedModule<M>>;
-
 }  // namespace sheaf::detail
 
 namespace sheaf::parallel {
@@ -114,15 +58,17 @@ namespace sheaf::parallel {
 ///
 /// Over a KeyedModule it is keyed too, and gathers only what the module wrote.
 template <class M>
-class DataParallel : public detail::ReplicatedBase<M> {
+class DataParallel : public detail::ReplicatedBase<M, detail::Replicas> {
  public:
   /// Borrows the module, which must outlive this. The devices are all GPUs or all `cpu:N`.
   DataParallel(M& module, const std::vector<Device>& devices, const DataParallelOptions& options = {})
-      : detail::ReplicatedBase<M>(module, devices, options) {}
+      : detail::ReplicatedBase<M, detail::Replicas>(module, {devices, options}) {}
   /// Owns the module.
   DataParallel(std::remove_const_t<M>&& module, const std::vector<Device>& devices,
                const DataParallelOptions& options = {})
-      : detail::ReplicatedBase<M>(std::make_shared<M>(std::move(module)), devices, options) {}
+      : detail::ReplicatedBase<M, detail::Replicas>(std::make_shared<M>(std::move(module)), {devices, options}) {}
+
+  const std::vector<Device>& devices() const { return this->engine().devices(); }
 };
 
 template <class M>

@@ -1,0 +1,87 @@
+#include "parallel/distributed/gradient_exchange.h"
+
+#include <algorithm>
+
+#include "sheaf/autograd.h"
+
+namespace sheaf::detail {
+namespace {
+
+constexpr const char* op = "DistributedDataParallel's backward pass";
+
+class BucketQueue {
+ public:
+  BucketQueue(World& world, const Mirror& mirror, double weight)
+      : world_(world),
+        mirror_(mirror),
+        buckets_(mirror.gradients().buckets()),
+        weight_(weight),
+        waiting_(buckets_.size()) {
+    for (std::size_t b = 0; b < buckets_.size(); ++b) {
+      for (const std::size_t source : buckets_[b].members) {
+        if (!mirror.copy(source, 0).requires_grad()) continue;
+        ++waiting_[b];
+        hooks_.push_back(on_grad_ready(mirror.copy(source, 0), [this, b](const Tensor& /*leaf*/) {
+          --waiting_[b];
+          while (sent_ < buckets_.size() && waiting_[sent_] == 0) send_next();
+        }));
+      }
+    }
+  }
+
+  /// For the buckets that hold a parameter which this rank did not use, and those behind them.
+  void send_rest() {
+    while (sent_ < buckets_.size()) send_next();
+  }
+
+ private:
+  void send_next() {
+    const auto& [flat, members] = buckets_[sent_++];
+    for (const std::size_t source : members) {
+      if (!mirror_.copy(source, 0).grad().defined()) mirror_.gradients().place(source, 0).zero_();
+    }
+    // A rank with no rows has a mean of NaN, which must not spread.
+    if (weight_ != 1) weight_ == 0 ? flat[0].zero_() : flat[0].mul_(weight_);
+    world_.start_all_reduce(flat[0], parallel::ReduceOp::sum);
+  }
+
+  World& world_;
+  const Mirror& mirror_;
+  const std::vector<Buckets::Bucket>& buckets_;
+  double weight_;
+  /// For each bucket, the gradients that are yet to come.
+  std::vector<int> waiting_;
+  std::size_t sent_ = 0;
+  std::vector<HookHandle> hooks_;
+};
+
+}  // namespace
+
+PoolVector<Tensor> exchange_gradients(World& world, Mirror& mirror, double weight,
+                                      const std::function<void()>& backward) {
+  const auto lock = world.enter(op);
+  const std::size_t count = mirror.sources().size();
+  BucketQueue queue(world, mirror, weight);
+  const std::vector<std::string> used = world.roll_call(op, [&] {
+    try {
+      backward();
+    } catch (...) {
+      queue.send_rest();  // The others have started theirs, and this lets the group go on.
+      throw;
+    }
+    queue.send_rest();
+    std::string flags;
+    for (std::size_t source = 0; source < count; ++source) flags += mirror.copy(source, 0).grad().defined() ? '1' : '0';
+    return flags;
+  });
+  world.finish(op);
+
+  PoolVector<Tensor> gradients(count);
+  for (std::size_t source = 0; source < count; ++source) {
+    const auto has_it = [&](const std::string& flags) { return flags[source] == '1'; };
+    if (std::any_of(used.begin(), used.end(), has_it)) gradients[source] = mirror.gradients().place(source, 0);
+  }
+  return gradients;
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,178 @@
+// A call runs as DataParallel's does on one device, as a single node of the graph. That node's backward pass is where
+// the ranks meet.
+
+#include <algorithm>
+#include <numeric>
+#include <sstream>
+
+#include "core/tensor/axes.h"
+#include "core/tensordict/tree.h"
+#include "nn/modules/walk.h"
+#include "parallel/distributed/gradient_exchange.h"
+#include "parallel/replica_set.h"
+#include "sheaf/autograd.h"
+#include "sheaf/ops.h"
+#include "sheaf/parallel/distributed_data_parallel.h"
+
+namespace sheaf::detail {
+namespace {
+
+constexpr const char* op = "DistributedDataParallel";
+
+std::optional<std::int64_t> rows_in(const Value& value, int dim) {
+  if (const auto* x = value.get_if<Tensor>())
+    return x->dim() == 0 ? std::nullopt : std::optional(x->shape()[wrap_dim(op, dim, x->dim())]);
+  if (const auto* td = value.get_if<TensorDict>(); td != nullptr && td->batch_dims() > 0) return td->numel();
+  if (value.is<List>()) return value.size();
+  std::optional<std::int64_t> rows;
+  if (const Dict* items = items_of(value)) {
+    for (const Item& item : *items) rows = rows ? rows : rows_in(item.value, dim);
+  } else if (const auto* tuple = value.get_if<Tuple>()) {
+    for (const Value& element : *tuple) rows = rows ? rows : rows_in(element, dim);
+  }
+  return rows;
+}
+
+/// A line for each parameter and buffer, with all that the ranks must agree on.
+std::string describe_tensors(const nn::Module& module) {
+  std::string lines;
+  std::unordered_map<const TensorImpl*, std::string> first_names;
+  walk_tensors(module, [&](const std::string& name, const Tensor& x, bool /*is_parameter*/) {
+    const auto [first, is_new] = first_names.emplace(&impl(x), name);
+    lines += is_new ? fmt::format("\"{}\", {}{} {} on a {}\n", name, x.requires_grad() ? "trained " : "", x.dtype(),
+                                  x.shape(), x.device().is_cuda() ? "GPU" : "CPU")
+                    : fmt::format("\"{}\", tied to \"{}\"\n", name, first->second);
+  });
+  return lines;
+}
+
+void require_same_lines(const std::vector<std::string>& texts) {
+  for (std::size_t rank = 1; rank < texts.size(); ++rank) {
+    if (texts[rank] == texts[0]) continue;
+    std::istringstream first(texts[0]), other(texts[rank]);
+    std::string expected, found;
+    while (expected == found) {
+      if (!std::getline(first, expected)) expected = "nothing more";
+      if (!std::getline(other, found)) found = "nothing more";
+    }
+    fail("{}: the ranks disagree on the module: rank 0 has {} where rank {} has {}", op, expected, rank, found);
+  }
+}
+
+/// Gives every rank the values of rank 0's `tensors`.
+void take_first_ranks(World& world, const std::vector<Tensor>& tensors) {
+  const NoGrad no_grad;
+  std::vector<Tensor> buffers;
+  for (const Tensor& x : tensors) world.start_broadcast(buffers.emplace_back(clone(x)), 0);
+  world.finish(op);
+  for (std::size_t i = 0; world.rank() != 0 && i < tensors.size(); ++i) tensors[i].copy_(buffers[i]);
+}
+
+std::uint64_t stamp_of(const std::vector<Tensor>& tensors) {
+  return std::transform_reduce(tensors.begin(), tensors.end(), std::uint64_t{0}, std::plus(),
+                               [](const Tensor& x) { return impl(x).storage->version(); });
+}
+
+}  // namespace
+
+struct Ranks::State {
+  parallel::ProcessGroup group;
+  parallel::DistributedOptions options;
+  std::shared_ptr<ReplicaSet> replica = {};
+  /// The buffers' stamp when they last were the same on all ranks.
+  std::uint64_t buffers_stamp = 0;
+
+  /// Checks that the ranks have the same module. Returns whether any has changed a buffer.
+  bool agree_on(const nn::Module& module, const char* when) {
+    World& world = WorldAccess::world_of(group);
+    std::optional<Device> device;
+    // The whole description travels only when the short one differs.
+    std::string lines;
+    const auto notes = world.roll_call(when, [&] {
+      walk_tensors(module, [&](const std::string& name, const Tensor& x, bool /*is_parameter*/) {
+        world.check_device(op, x);
+        if (device && x.device() != device)
+          fail(R"({}: "{}" is on {} but the module starts on {})", op, name, x.device(), *device);
+        device = x.device();
+      });
+      lines = describe_tensors(module);
+      return fmt::format("{:d}{} {}", stamp_of(module.buffers()) != buffers_stamp, std::hash<std::string>()(lines),
+                         options.bucket_bytes);
+    });
+    if (std::any_of(notes.begin(), notes.end(),
+                    [&](const std::string& note) { return note.substr(1) != notes[0].substr(1); })) {
+      require_same_lines(
+          world.roll_call(when, [&] { return fmt::format("{}buckets of {} bytes\n", lines, options.bucket_bytes); }));
+    }
+    const Device where = device.value_or(Device());
+    if (where.is_cuda()) world.connect_gpus();
+    if (!replica || replica->devices[0] != where) {
+      replica = std::make_shared<ReplicaSet>(std::vector{where}, parallel::DataParallelOptions(),
+                                             MirrorOptions{world.rank(), options.bucket_bytes});
+    }
+    return std::any_of(notes.begin(), notes.end(), [](const std::string& note) { return note[0] == '1'; });
+  }
+};
+
+Ranks::Ranks(const parallel::ProcessGroup& group, const parallel::DistributedOptions& options)
+    : state_(std::make_shared<State>(State{group, options})) {}
+
+Ranks Ranks::independent() const { return {state_->group, state_->options}; }
+
+void Ranks::align(const nn::Module& module) const {
+  World& world = WorldAccess::world_of(state_->group);
+  if (world.size() == 1) return;
+  const auto lock = world.enter(op);
+  state_->agree_on(module, "DistributedDataParallel's constructor");
+  take_first_ranks(world, module.parameters());
+  take_first_ranks(world, module.buffers());
+  state_->buffers_stamp = stamp_of(module.buffers());
+}
+
+Value Ranks::run(const nn::Module& module, const Value& input, const std::function<Value(const Value&)>& body) const {
+  World& world = WorldAccess::world_of(state_->group);
+  if (world.size() == 1 || !is_grad_enabled()) return body(input);
+  constexpr const char* when = "DistributedDataParallel's forward pass";
+  const auto lock = world.enter(when);
+  if (state_->agree_on(module, when) && state_->options.broadcast_buffers) {
+    take_first_ranks(world, module.buffers());
+    state_->buffers_stamp = stamp_of(module.buffers());
+  }
+
+  // The weight is known only after the roll call, and the backward pass needs it later still.
+  const auto weight = std::make_shared<double>();
+  const auto exchange = [group = state_->group, weight](Mirror& mirror, const std::function<void()>& backward) {
+    return exchange_gradients(WorldAccess::world_of(group), mirror, *weight, backward);
+  };
+  Value result;
+  const auto reports = world.roll_call(when, [&] {
+    const std::int64_t rows = rows_in(input, state_->options.dim).value_or(1);
+    result = state_->replica->run(
+        &module, {input}, [&](const Value& own, std::size_t /*index*/) { return body(own); }, exchange)[0];
+    bool has_graph = false;
+    for_each_tensor(result, [&](const Tensor& x) { has_graph = has_graph || x.requires_grad(); });
+    return fmt::format("{:d}{}", has_graph, rows);
+  });
+
+  const auto rows_of = [](const std::string& report) { return static_cast<double>(std::stoll(report.substr(1))); };
+  for (std::size_t rank = 1; rank < reports.size(); ++rank) {
+    if (reports[rank][0] != reports[0][0])
+      fail("{}: the results need a gradient on only one of rank 0 and rank {}, so they cannot share a backward pass",
+           op, rank);
+  }
+  const double total = std::transform_reduce(reports.begin(), reports.end(), 0.0, std::plus(), rows_of);
+  *weight = total > 0 ? rows_of(reports[static_cast<std::size_t>(world.rank())]) / total : 0;
+  return result;
+}
+
+Value Ranks::call(const nn::Module* module, const std::function<Value(Arguments)>& body, Arguments arguments) const {
+  return run(*module, Tuple({arguments.begin(), arguments.end()}), [&](const Value& own) {
+    return body({sequence_of(own)->begin(), own.size()});
+  });
+}
+
+void Ranks::forward(const nn::KeyedModule& module, TensorDict& td) const {
+  td = run(module, td, [&](const Value& own) { return module(own.as<TensorDict>()); }).as<TensorDict>();
+}
+
+}  // namespace sheaf::detail

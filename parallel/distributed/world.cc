@@ -1,0 +1,178 @@
+#include "parallel/distributed/world.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "core/backend/backend.h"
+#include "core/fail.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::detail {
+namespace {
+
+/// A message is one of these, the op, a zero byte, and then the payload or the error.
+enum Status : char { present = 'p', failed = 'f', gone = 'g' };
+
+constexpr std::size_t largest_message = std::size_t{1} << 30;
+
+std::string message_of(Status status, const std::string& op, const std::string& text) {
+  return static_cast<char>(status) + op + '\0' + text;
+}
+std::string op_of(const std::string& message) { return message.substr(1, message.find('\0') - 1); }
+std::string text_of(const std::string& message) { return message.substr(message.find('\0') + 1); }
+
+}  // namespace
+
+World::World(std::unique_ptr<Transport> transport, const parallel::ProcessGroupOptions& options)
+    : transport_(std::move(transport)), timeout_(options.timeout) {
+  if (!(timeout_.count() > 0)) fail("ProcessGroup: the timeout must be positive, got {} s", timeout_.count());
+  // A scheduler may show each rank only its own GPU.
+  device_ = options.device ? *options.device
+                           : (gpu::is_available() ? Device::cuda(local_rank() % gpu::device_count()) : Device());
+}
+
+World::~World() { leave(); }
+
+bool World::leave() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || !failure_.empty()) return false;
+  try {
+    failure_ = "this rank has left";
+    if (size() > 1) transport_->send_to_others(message_of(gone, "", ""));
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+std::unique_lock<std::recursive_mutex> World::enter(const char* op) {
+  std::unique_lock lock(mutex_);
+  if (!failure_.empty()) fail("{}: the group is broken, so restart the job; the cause was: {}", op, failure_);
+  return lock;
+}
+
+void World::give_up(const std::string& op, const std::string& reason) {
+  failure_ = fmt::format("{}: {} (on rank {})", op, reason, rank());
+  throw Error(failure_);
+}
+
+void World::await(const std::string& op, const std::function<bool()>& is_done,
+                  const std::function<std::string()>& missing) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  while (true) {
+    try {
+      if (is_done()) return;
+    } catch (const Error& error) {
+      give_up(op, error.what());
+    }
+    const auto waited = Clock::now() - start;
+    if (waited > timeout_) give_up(op, fmt::format("{} within the timeout of {} s", missing(), timeout_.count()));
+    // MPI only moves while it is polled, so a rank sleeps only once it is clearly waiting for a slow one.
+    waited < std::chrono::milliseconds(100) ? std::this_thread::yield()
+                                            : std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+std::vector<std::string> World::roll_call(const std::string& op, const std::function<std::string()>& prepare) {
+  if (size() == 1) return {prepare()};
+  std::vector<std::string> messages(static_cast<std::size_t>(size()));
+  std::string& own = messages[static_cast<std::size_t>(rank())];
+  std::exception_ptr own_error;
+  try {
+    own = message_of(present, op, prepare());
+    if (own.size() > largest_message)
+      fail("{}: what is not a tensor takes {} bytes, over the limit of {}", op, own.size(), largest_message);
+  } catch (const std::exception& error) {
+    own = message_of(failed, op, error.what());
+    own_error = std::current_exception();
+  }
+  transport_->send_to_others(own);
+
+  const auto has_heard_all = [&] {
+    for (int other = 0; other < size(); ++other) {
+      std::string& message = messages[static_cast<std::size_t>(other)];
+      if (message.empty()) message = transport_->receive(other).value_or("");
+      if (message.starts_with(gone)) fail("rank {} has exited", other);
+    }
+    // With no collective under way this waits for our own messages, which might otherwise lie unsent.
+    const bool is_idle = transport_->is_idle();
+    return std::count(messages.begin(), messages.end(), "") == 0 && (is_idle || has_started_collectives_);
+  };
+  await(op, has_heard_all, [&] {
+    std::string silent;
+    for (std::size_t other = 0; other < messages.size(); ++other) {
+      if (messages[other].empty()) silent += fmt::format("{}rank {}", silent.empty() ? "" : ", ", other);
+    }
+    return silent.empty() ? "another rank did not take our message" : silent + " did not answer";
+  });
+
+  for (std::size_t other = 1; other < messages.size(); ++other) {
+    if (op_of(messages[other]) == op_of(messages[0])) continue;
+    const std::string reason =
+        fmt::format("rank 0 is in {} but rank {} is in {}; all must make the same calls in the same order",
+                    op_of(messages[0]), other, op_of(messages[other]));
+    // A backward pass has started collectives that the others will never match.
+    if (std::any_of(messages.begin(), messages.end(),
+                    [](const std::string& m) { return op_of(m).find("backward") != std::string::npos; }))
+      give_up(op, reason);
+    fail("{}: {}", op, reason);
+  }
+  const auto first_failed =
+      std::find_if(messages.begin(), messages.end(), [](const std::string& m) { return m.starts_with(failed); });
+  if (first_failed != messages.end()) {
+    finish(op);
+    if (own_error) std::rethrow_exception(own_error);
+    fail("{}: rank {} failed: {}", op, first_failed - messages.begin(), text_of(*first_failed));
+  }
+  std::transform(messages.begin(), messages.end(), messages.begin(), text_of);
+  return messages;
+}
+
+void World::check_device(const char* op, const Tensor& x) const {
+  if (x.device().is_cuda() && x.device() != device_) {
+    fail("{}: a tensor is on {}, but rank {} has {}; move it with to(group.device())", op, x.device(), rank(), device_);
+  }
+}
+
+void World::connect_gpus() {
+  if (gpu_ || size() == 1) return;
+  roll_call("NCCL's start", [&] {
+    if (!device_.is_cuda()) fail("another rank has tensors on a GPU, but this one's device is {}", device_);
+    empty({}, {.device = device_});  // Throws for a GPU that is not there.
+    return "";
+  });
+  try {
+    gpu_ = make_nccl_rank(device_, rank(), size(), timeout_,
+                          [&](const std::string& id) { return roll_call("NCCL's start", [&] { return id; })[0]; });
+  } catch (const Error& error) {
+    give_up("ProcessGroup", error.what());
+  }
+}
+
+void World::start_all_reduce(const Tensor& buffer, parallel::ReduceOp op) {
+  if (size() == 1 || buffer.numel() == 0) return;
+  has_started_collectives_ = true;
+  if (buffer.device().is_cuda()) return gpu_->start_all_reduce(buffer, op);
+  const Tensor wide = to(buffer, compute_type(buffer.dtype()));
+  if (!wide.is_same(buffer)) widened_.emplace_back(buffer, wide);
+  transport_->start_all_reduce(wide, op);
+  transport_->is_idle();
+}
+
+void World::start_broadcast(const Tensor& buffer, int root) {
+  if (size() == 1 || buffer.numel() == 0) return;
+  has_started_collectives_ = true;
+  buffer.device().is_cuda() ? gpu_->start_broadcast(buffer, root) : transport_->start_broadcast(buffer, root);
+}
+
+void World::finish(const std::string& op) {
+  if (!std::exchange(has_started_collectives_, false)) return;
+  await(
+      op, [&] { return transport_->is_idle(); },
+      [] { return "a rank stopped in the middle of the transfer, which did not end"; });
+  for (const auto& [narrow, wide] : std::exchange(widened_, {})) narrow.copy_(wide);
+  if (gpu_) gpu_->join();
+}
+
+}  // namespace sheaf::detail

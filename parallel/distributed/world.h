@@ -1,0 +1,69 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "parallel/distributed/transport.h"
+
+namespace sheaf::detail {
+
+/// A rank's view of the others, in which nothing hangs.
+///
+/// Every collective call has a roll call, in which each rank tells each other what it is doing, or why it cannot. So a
+/// rank that disagrees, fails, exits or stalls is named, where a bare collective would just never finish.
+class World {
+ public:
+  /// A null transport makes a world of one.
+  World(std::unique_ptr<Transport> transport, const parallel::ProcessGroupOptions& options);
+  ~World();
+
+  int rank() const { return transport_ ? transport_->rank : 0; }
+  int size() const { return transport_ ? transport_->size : 1; }
+  int local_rank() const { return transport_ ? transport_->local_rank : 0; }
+  Device device() const { return device_; }
+
+  /// Hold this for the whole of a collective call. Throws once the group is broken.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> enter(const char* op);
+
+  /// Runs `prepare`, and returns what it gave on each rank. If it throws on any, all throw.
+  std::vector<std::string> roll_call(const std::string& op, const std::function<std::string()>& prepare);
+
+  /// Throws unless this rank can send `x`.
+  void check_device(const char* op, const Tensor& x) const;
+  /// Brings up NCCL if it is not yet. All ranks call this before their first collective on a GPU.
+  void connect_gpus();
+
+  /// These work in place on a contiguous tensor, which is not to be touched until `finish`. A real or i64 one can be
+  /// reduced, and `op` is not `mean`.
+  void start_all_reduce(const Tensor& buffer, parallel::ReduceOp op);
+  void start_broadcast(const Tensor& buffer, int root);
+  void finish(const std::string& op);
+
+  /// Tells the others that this rank is gone. False if the group was broken.
+  bool leave() noexcept;
+
+ private:
+  /// Polls until `is_done`. At the timeout it breaks the group, with what `missing` says.
+  void await(const std::string& op, const std::function<bool()>& is_done, const std::function<std::string()>& missing);
+  [[noreturn]] void give_up(const std::string& op, const std::string& reason);
+
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<GpuCollectives> gpu_;
+  std::chrono::duration<double> timeout_;
+  Device device_;
+  std::recursive_mutex mutex_;
+  /// Why the group is broken, if it is.
+  std::string failure_;
+  bool has_started_collectives_ = false;
+  /// Half-precision host tensors, and the f32 copies that travel for them.
+  std::vector<std::pair<Tensor, Tensor>> widened_;
+};
+
+struct WorldAccess {
+  static parallel::ProcessGroup group_of(std::shared_ptr<World> world) {
+    return parallel::ProcessGroup(std::move(world));
+  }
+  static World& world_of(const parallel::ProcessGroup& group) { return *group.world_; }
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,22 @@
+# sheaf::mpi is a library of its own, so that only a program that uses it is tied to one MPI's binary interface.
+
+set(MPI_CXX_SKIP_MPICXX ON)
+if(SHEAF_MPI)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(SHEAF_MPI AND MPI_CXX_FOUND)
+  set(SHEAF_HAS_MPI ON CACHE INTERNAL "")
+  add_library(sheaf_mpi world.cc)
+  target_link_libraries(sheaf_mpi PRIVATE MPI::MPI_CXX)
+else()
+  set(SHEAF_HAS_MPI OFF CACHE INTERNAL "")
+  add_library(sheaf_mpi no_mpi.cc)
+endif()
+message(STATUS "sheaf: MPI: ${SHEAF_HAS_MPI}")
+
+add_library(sheaf::mpi ALIAS sheaf_mpi)
+target_include_directories(sheaf_mpi PRIVATE ${PROJECT_SOURCE_DIR} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(sheaf_mpi PUBLIC sheaf PRIVATE fmt::fmt)
+set_target_properties(sheaf_mpi PROPERTIES EXPORT_NAME mpi POSITION_INDEPENDENT_CODE ON SOVERSION ${PROJECT_VERSION_MAJOR})
+sheaf_warnings(sheaf_mpi)
+install(DIRECTORY include/ TYPE INCLUDE)
