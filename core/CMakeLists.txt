@@ -23,3 +23,6 @@ target_compile_definitions(sheaf_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # Without trapping maths the compiler may turn a branch between two conversions into a select. No result changes.
 target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)
+# On x86, GCC interleaves independent chains only when asked.
+set_source_files_properties(cpu/extractor.cc PROPERTIES
+  COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure>")

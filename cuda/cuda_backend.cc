@@ -25,7 +25,7 @@ void download(void* to, const void* from, const Queue& queue, std::size_t bytes)
   if (queue.gpu.check_watched()) queue.synchronize(op);
   check(op, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, queue.stream));
   check(op, cudaStreamSynchronize(queue.stream));
-  queue.gpu.throw_fault();
+  Gpu::throw_any_fault();
 }
 
 void copy_between(void* to, const Queue& target, const void* from, const Queue& source, std::size_t bytes) {

@@ -35,14 +35,23 @@ int attribute(cudaDeviceAttr name, int device) {
 
 }  // namespace
 
+namespace {
+
+struct Slot {
+  std::atomic<Gpu*> gpu = nullptr;
+  std::mutex making;
+};
+
+std::vector<Slot>& slots() {
+  static auto& all = *new std::vector<Slot>(static_cast<std::size_t>(gpu::device_count()));
+  return all;
+}
+
+}  // namespace
+
 Gpu& Gpu::of(Device device) {
-  struct Slot {
-    std::atomic<Gpu*> gpu = nullptr;
-    std::mutex making;
-  };
   if (device.index() >= gpu::device_count()) refuse(device);
-  static auto& slots = *new std::vector<Slot>(static_cast<std::size_t>(gpu::device_count()));
-  Slot& slot = slots[static_cast<std::size_t>(device.index())];
+  Slot& slot = slots()[static_cast<std::size_t>(device.index())];
   if (slot.gpu == nullptr) {
     const DeviceGuard guard(device.index());
     const std::lock_guard lock(slot.making);
@@ -106,7 +115,14 @@ void Gpu::wait(const char* op, cudaEvent_t event) {
   check(op, cudaEventSynchronize(event));
 }
 
+void Gpu::throw_any_fault() {
+  for (const Slot& slot : slots()) {
+    if (Gpu* gpu = slot.gpu) gpu->throw_fault();
+  }
+}
+
 void Gpu::throw_fault() {
+  if (std::atomic_ref(fault()->op).load() == nullptr) return;
   const std::lock_guard lock(mutex_);
   const char* op = std::atomic_ref(fault()->op).exchange(nullptr);
   if (op == nullptr) return;

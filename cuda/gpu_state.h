@@ -44,8 +44,9 @@ class Gpu {
   /// These block the host. The device is current.
   void wait(const char* op, cudaStream_t stream);
   void wait(const char* op, cudaEvent_t event);
-  /// Throws what a finished kernel has reported, once.
-  void throw_fault();
+  /// Throws what a kernel has reported, once. It looks at all GPUs, since results cross between them and a
+  /// DataParallel's user waits only for the first.
+  static void throw_any_fault();
 
   void watch(Watched& work);
   void unwatch(Watched& work);
@@ -54,6 +55,7 @@ class Gpu {
 
  private:
   explicit Gpu(int index);
+  void throw_fault();
 
   int index_, multiprocessors_, major_version_;
   OwnedStream stream_;

@@ -55,7 +55,7 @@ PrivatePool::~PrivatePool() { join(gpu_, *pool_, StreamScope::current_pool(gpu_)
 void Queue::synchronize(const char* op) const {
   refuse_capture(op);
   gpu.wait(op, stream);
-  gpu.throw_fault();
+  Gpu::throw_any_fault();
 }
 
 void Queue::refuse_capture(const char* op) const {

@@ -74,7 +74,7 @@ nn::Sequential standalone_policy(const Agent& agent) {
   nn::Sequential policy = nn::clone(agent.network);
   const auto& first = policy.at<nn::Linear>(0);
   first.weight /= agent.normalizer.scale();
-  first.bias -= matmul(first.weight, agent.normalizer.mean);
+  first.bias -= matmul(first.weight, agent.normalizer.mean.to(DType::f32));
   return policy;
 }
 

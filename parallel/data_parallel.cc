@@ -75,6 +75,15 @@ TensorDict select_present(const TensorDict& td, Keys keys) {
   return td.select(keys);
 }
 
+/// The first device's shard would be a view of the caller's tensors, and the others are copies. A module that writes to
+/// its input must find them all alike.
+Shards scatter_copies(const ReplicaSet& set, const Value& input) {
+  Shards shards = scatter(input, set.devices, set.options.dim, set.options.scatter_rules);
+  if (set.devices.size() > 1)
+    shards.values[0] = map_tensors(shards.values[0], [](const Tensor& x) { return x.clone(); });
+  return shards;
+}
+
 }  // namespace
 
 Replicas::Replicas(const std::vector<Device>& devices, const parallel::DataParallelOptions& options)
@@ -86,8 +95,7 @@ Replicas Replicas::independent() const { return {set_->devices, set_->options}; 
 
 Value Replicas::call(const nn::Module* module, const std::function<Value(Arguments)>& body, Arguments arguments) const {
   const auto& options = set_->options;
-  auto [shards, sizes] =
-      scatter(Tuple({arguments.begin(), arguments.end()}), devices(), options.dim, options.scatter_rules);
+  auto [shards, sizes] = scatter_copies(*set_, Tuple({arguments.begin(), arguments.end()}));
   const auto results = set_->run(module, std::move(shards), [&](const Value& shard, std::size_t /*index*/) {
     const Sequence* own = sequence_of(shard);
     if (own == nullptr)
@@ -99,8 +107,7 @@ Value Replicas::call(const nn::Module* module, const std::function<Value(Argumen
 
 void Replicas::forward(const nn::KeyedModule& module, TensorDict& td) const {
   const auto& options = set_->options;
-  auto [shards, sizes] = scatter(options.filter_inputs ? select_present(td, module.in_keys()) : td, devices(),
-                                 options.dim, options.scatter_rules);
+  auto [shards, sizes] = scatter_copies(*set_, options.filter_inputs ? select_present(td, module.in_keys()) : td);
   std::vector<Changes> changes(shards.size());
   std::vector<Value> results = set_->run(&module, std::move(shards), [&](const Value& shard, std::size_t index) {
     auto own = shard.as<TensorDict>();
@@ -121,7 +128,8 @@ void Replicas::forward(const nn::KeyedModule& module, TensorDict& td) const {
   TensorDict updated = td.exclude(all_of(changes, &Changes::erased));
   for (const Key& key : set) updated.set(key, written.get(key));
   for (const Key& key : in_place) {
-    if (std::find(set.begin(), set.end(), key) == set.end()) td[key].copy_(written[key]);
+    const bool is_replaced = std::find(set.begin(), set.end(), key) != set.end();
+    if (!is_replaced && !written[key].is_same(td[key])) td[key].copy_(written[key]);
   }
   td = std::move(updated);
 }

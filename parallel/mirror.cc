@@ -42,7 +42,8 @@ void Mirror::follow_requires_grad() const {
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     const bool requires_grad = sources_[s].requires_grad();
     for (std::size_t d = 0; d < devices_.size(); ++d) {
-      if (copy(s, d).requires_grad() != requires_grad) copy(s, d).requires_grad_(requires_grad);
+      if (copy(s, d).requires_grad() != requires_grad)
+        impl(copy(s, d).requires_grad_(requires_grad)).leaf->replica = &replicas_[d];
     }
   }
 }
@@ -53,7 +54,7 @@ void Mirror::refresh(Communicator& communicator) {
   for (const auto& [flat, members] : values_.buckets()) {
     PoolVector<std::size_t> changed;
     std::copy_if(members.begin(), members.end(), std::back_inserter(changed),
-                 [&](std::size_t s) { return stamp(s) != stamps_[s]; });
+                 [&](std::size_t s) { return stamp(s) != stamps_[s] || impl(sources_[s]).storage->is_exposed(); });
     if (changed.empty()) continue;
     for (const std::size_t s : changed) values_.place(s, 0).copy_(sources_[s]);
     communicator.broadcast(flat);

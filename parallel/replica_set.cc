@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "core/value/access.h"
 #include "nn/modules/walk.h"
+#include "parallel/replica_graph.h"
 #include "parallel/rules.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -56,15 +57,9 @@ class Role {
 
 }  // namespace
 
-/// Each replica has a graph of its own, cut off from the caller's at both ends.
 struct ReplicaSet::Call {
-  struct Graph {
-    /// Leaves that stand for the shard's tensors, and the results that depend on them or on parameters.
-    std::vector<Tensor> inputs, outputs;
-  };
-
   std::shared_ptr<Mirror> mirror;
-  std::vector<Graph> graphs;
+  std::vector<ReplicaGraph> graphs;
   Exchange exchange;
 };
 
@@ -129,35 +124,27 @@ std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> 
   mirror_module(module);
   mirror_->refresh(*communicator_);
 
-  Call call = {mirror_, std::vector<Call::Graph>(shards.size()), std::move(exchange)};
-  PoolVector<Tensor> inputs;
-  for (std::size_t i = 0; is_grad_enabled() && i < shards.size(); ++i) {
-    shards[i] = map_tensors(shards[i], [&](const Tensor& x) {
-      if (!x.requires_grad()) return x;
-      inputs.push_back(x);
-      return call.graphs[i].inputs.emplace_back(detach(x).requires_grad_());
-    });
-  }
-
-  std::vector<std::vector<Tensor>> outputs(shards.size());
+  Call call = {mirror_, std::vector<ReplicaGraph>(shards.size()), std::move(exchange)};
+  std::vector<std::vector<Tensor>> originals(shards.size()), outputs(shards.size());
   const auto task = [&](std::size_t i) {
-    shards[i] = map_tensors(body(std::move(shards[i]), i), [&](const Tensor& result) {
-      // A result may be a parameter itself, and only this thread can see which copy that means.
-      Tensor own = handle(impl(result));
-      if (!own.requires_grad()) return own;
-      if (!is_grad_enabled()) return detach(own);
-      call.graphs[i].outputs.push_back(own);
-      return outputs[i].emplace_back(alias(impl(own), own.shape(), own.strides()));
-    });
+    ReplicaGraph& graph = call.graphs[i];
+    if (is_grad_enabled()) shards[i] = graph.enter(shards[i], originals[i]);
+    const Value result = body(std::exchange(shards[i], {}), i);
+    shards[i] = graph.leave(result, originals[i], outputs[i]);
   };
   on_workers(*mirror_, shards.size(), std::cref(task));
   if (std::all_of(outputs.begin(), outputs.end(), [](const auto& own) { return own.empty(); })) return shards;
 
-  Recording recording(
-      "DataParallel", mirror_->sources().size() + inputs.size(),
-      [self = shared_from_this(), call = std::move(call)](Backward& pass) mutable { self->backward(call, pass); });
+  for (std::size_t i = 0; i < shards.size(); ++i) call.graphs[i].drop_unused(originals[i]);
+  // The replicas' own nodes free themselves, and refuse a second pass. This one stays, for a loss on another result.
+  Recording recording("DataParallel", mirror_->sources().size(),
+                      Reusable{[self = shared_from_this(), call = std::move(call)](Backward& pass) mutable {
+                        self->backward(call, pass);
+                      }});
   for (const Tensor& source : mirror_->sources()) recording.input(source);
-  for (const Tensor& input : inputs) recording.input(input);
+  for (const auto& own : originals) {
+    for (const Tensor& input : own) recording.input(input);
+  }
   for (const auto& own : outputs) {
     for (const Tensor& output : own) recording.output(output);
   }
@@ -194,7 +181,7 @@ void ReplicaSet::backward(Call& call, Backward& pass) {
     if (sum.defined()) pass.produce(input, [&](const Tensor& out, bool add) { add ? out.add_(sum) : out.copy_(sum); });
     ++input;
   }
-  for (const Call::Graph& graph : call.graphs) {
+  for (const ReplicaGraph& graph : call.graphs) {
     for (const Tensor& leaf : graph.inputs) pass.give(input++, leaf.grad());
   }
 }

@@ -57,7 +57,7 @@ class Engine {
     grads_.reserve(4);
   }
 
-  /// `grad` may be undefined: the node is still visited, so that it is freed and its leaves' hooks are counted.
+  /// `grad` may be undefined: the node is still visited, so that its leaves' hooks are counted.
   void send(const Edge& edge, Tensor grad) {
     if (targets != nullptr) {
       if (Tensor* total = targets->find(edge)) add_into(*total, grad);
@@ -84,7 +84,7 @@ class Engine {
         node.backward(pass);
       }
       grads_.clear();
-      if (!retains_graph) node.free_saved();
+      if (has_grad && !retains_graph) node.free_saved();
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i].node && served_[i] == 0) send(node.inputs[i], {});
       }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/tensor/impl.h"
+#include "core/tensor/replica.h"
 
 namespace sheaf::detail {
 
@@ -25,6 +26,8 @@ struct Leaf : Pooled {
   /// The buffer is part of a flat bucket, and stays whoever else holds it.
   bool is_bucketed = false;
   std::vector<std::weak_ptr<const Hook>> hooks;
+  /// The replica that it belongs to, if any.
+  const Replica* replica = current_replica;
 };
 
 /// Adds `grad`, which has the leaf's shape, type and device.

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "sheaf/autograd.h"
+#include "sheaf/ops/copy.h"
 
 namespace sheaf {
 namespace detail {
@@ -22,12 +23,20 @@ Edge::Edge(const Tensor& input) {
   } else if (tensor.requires_grad) {
     leaf = handle(tensor);
   }
+  // Replicas run their backward passes at once, so they cannot share a piece of history.
+  if (current_replica != nullptr && is_needed() && (node ? node->replica : tensor.leaf->replica) != current_replica) {
+    fail(
+        "a replica used a tensor of shape {} that needs a gradient and comes from outside; make it an input, or a "
+        "parameter or buffer of the module",
+        shape);
+  }
 }
 
 Saved::Saved(const Tensor& tensor) {
   if (!tensor.defined()) return;
   tensor_ = detached_alias(impl(tensor));
-  version_ = impl(tensor).storage->version();
+  if (impl(tensor).storage->is_exposed()) tensor_ = clone(tensor_);
+  version_ = impl(tensor_).storage->version();
 }
 
 const Tensor& Backward::unpack(const Saved& saved) const {

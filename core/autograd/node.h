@@ -112,11 +112,21 @@ class Node : public Counted {
   int outputs = 0;
   /// Greater than that of every node that this one depends on, and of every earlier node of its thread.
   std::uint64_t order = 0;
+  /// The replica that recorded it, if any.
+  const Replica* replica = current_replica;
   /// See `destroy`.
   Node* next_to_destroy = nullptr;
 };
 
 [[noreturn]] void refuse_second_backward(const char* op);
+
+/// Marks a rule that holds nothing worth freeing, so that it serves any number of passes.
+template <class Rule>
+struct Reusable : Rule {
+  static constexpr bool is_reusable = true;
+};
+template <class Rule>
+Reusable(Rule) -> Reusable<Rule>;
 
 template <class Rule>
 class RuleNode final : public Node {
@@ -129,7 +139,7 @@ class RuleNode final : public Node {
   }
 
   void free_saved() override {
-    if constexpr (!std::is_trivially_destructible_v<Rule>) rule_.reset();
+    if constexpr (!std::is_trivially_destructible_v<Rule> && !requires { Rule::is_reusable; }) rule_.reset();
   }
 
  private:

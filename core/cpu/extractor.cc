@@ -35,7 +35,7 @@ struct ScaleKernel {
   static void run(const KernelArguments& arguments) {
     const auto& rule = *static_cast<const ScaleRule*>(arguments.context);
     const ScaleKernel kernel{{Pack<T>(rule.bias), Pack<T>(rule.floor), Pack<T>(rule.lower_bound)}};
-    for_each_vector<T>(arguments, kernel);
+    for_each_vector<T, 4>(arguments, kernel);
   }
 };
 

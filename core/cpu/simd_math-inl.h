@@ -133,6 +133,16 @@ SHEAF_INLINE Pack<T> cos(Pack<T> x) {
 }
 
 template <class T>
+SHEAF_INLINE Pack<T> log2(Pack<T> x) {
+  return each_lane([](T a, T) { return std::log2(a); }, x, x);
+}
+
+template <class T>
+SHEAF_INLINE Pack<T> log10(Pack<T> x) {
+  return each_lane([](T a, T) { return std::log10(a); }, x, x);
+}
+
+template <class T>
 SHEAF_INLINE Pack<T> erf(Pack<T> x) {
   return each_lane([](T a, T) { return std::erf(a); }, x, x);
 }

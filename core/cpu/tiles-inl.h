@@ -2,10 +2,33 @@
 
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 
-/// Calls `functor.apply(out, in)` with one vector of each of its inputs, and stores one of each of its outputs.
-template <class T, class Functor>
+/// `Ways` neighbouring vectors. All are loaded before any is stored, so the compiler is free to interleave their work.
+template <class T, int Ways, class Functor>
+SHEAF_INLINE void apply_at(const KernelArguments::Operand* operands, std::int64_t row, std::int64_t column,
+                           const Functor& functor) {
+  const auto at = [&](int i, int way) {
+    const std::int64_t own = column + way * lanes_of<T>;
+    return reinterpret_cast<T*>(operands[i].data + row * operands[i].row_step) +
+           (i < Functor::outputs ? own : own & operands[i].column_mask);
+  };
+  Vector<T> out[Ways][Functor::outputs];
+#pragma GCC unroll 4
+  for (int way = 0; way < Ways; ++way) {
+    Vector<T> in[Functor::inputs];
+#pragma GCC unroll 16
+    for (int i = 0; i < Functor::inputs; ++i) in[i] = load<T>(at(Functor::outputs + i, way));
+    functor.apply(out[way], in);
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Ways * Functor::outputs; ++i)
+    store<T>(out[i / Functor::outputs][i % Functor::outputs], at(i % Functor::outputs, i / Functor::outputs));
+}
+
+/// Calls `functor.apply(out, in)` with one vector of each of its inputs, and stores one of each of its outputs. A long
+/// chain of dependent steps wants several `Ways`, or the processor spends most of its time waiting.
+template <class T, int Ways = 1, class Functor>
 SHEAF_INLINE void for_each_vector(const KernelArguments& arguments, const Functor& functor) {
-  constexpr int outputs = Functor::outputs, count = outputs + Functor::inputs;
+  constexpr int count = Functor::outputs + Functor::inputs, step = Ways * lanes_of<T>;
   // Copies, which the stores cannot alias.
   KernelArguments::Operand operands[count];
 #pragma GCC unroll 16
@@ -13,15 +36,11 @@ SHEAF_INLINE void for_each_vector(const KernelArguments& arguments, const Functo
   const std::int64_t rows = arguments.rows, columns = arguments.columns;
 
   for (std::int64_t row = 0; row < rows; ++row) {
-    const auto start = [&](int i) { return reinterpret_cast<T*>(operands[i].data + row * operands[i].row_step); };
-    for (std::int64_t column = 0; column < columns; column += lanes_of<T>) {
-      Vector<T> out[outputs], in[Functor::inputs];
-#pragma GCC unroll 16
-      for (int i = outputs; i < count; ++i) in[i - outputs] = load<T>(start(i) + (column & operands[i].column_mask));
-      functor.apply(out, in);
-#pragma GCC unroll 16
-      for (int i = 0; i < outputs; ++i) store<T>(out[i], start(i) + column);
+    std::int64_t column = 0;
+    if constexpr (Ways > 1) {
+      for (; column + step <= columns; column += step) apply_at<T, Ways>(operands, row, column, functor);
     }
+    for (; column < columns; column += lanes_of<T>) apply_at<T, 1>(operands, row, column, functor);
   }
 }
 

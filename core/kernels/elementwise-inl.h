@@ -13,7 +13,7 @@
   X(Neg, neg) X(Abs, abs) X(Sign, sign) X(Square, square) X(Floor, floor) X(Ceil, ceil) X(Round, round)             \
   X(Reciprocal, reciprocal) X(Sqrt, sqrt) X(Rsqrt, rsqrt) X(Exp, exp) X(Expm1, expm1) X(Log, log) X(Log1p, log1p)   \
   X(Sin, sin) X(Cos, cos) X(Tanh, tanh) X(Sigmoid, sigmoid) X(Relu, relu) X(Silu, silu) X(Softplus, softplus)       \
-  X(Asin, asin) X(Acos, acos) X(Atanh, atanh) X(Erf, erf) X(Gelu, gelu)                                             \
+  X(Asin, asin) X(Acos, acos) X(Atanh, atanh) X(Erf, erf) X(Gelu, gelu) X(Log2, log2) X(Log10, log10)               \
   X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)
 
 // Each of these becomes the public `Tensor name(const Operand&, const Operand&)`.
@@ -39,7 +39,7 @@
   X(KeepIfLt, keep_if_lt) X(ClampGrad, clamp_grad) X(ClampLowGrad, clamp_low_grad)                                  \
   X(ClampHighGrad, clamp_high_grad) X(LerpStartGrad, lerp_start_grad) X(NormalLocGrad, normal_loc_grad)             \
   X(NormalScaleGrad, normal_scale_grad) X(AsinGrad, asin_grad) X(AcosGrad, acos_grad) X(AtanhGrad, atanh_grad)      \
-  X(ErfGrad, erf_grad) X(GeluGrad, gelu_grad)
+  X(ErfGrad, erf_grad) X(GeluGrad, gelu_grad) X(Log2Grad, log2_grad) X(Log10Grad, log10_grad)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -258,6 +258,24 @@ struct Log1p : MapFunctor<1, Domain::real> {
 
 struct Log1pGrad : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V g, V x) { return g / (x + V(1)); }
+};
+
+struct Log2 : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return log2(x); }
+  static constexpr GradientRules gradients = {{MapOp::log2_grad, {grad, first}}};
+};
+
+struct Log2Grad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g / (x * V(0.69314718055994531)); }
+};
+
+struct Log10 : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return log10(x); }
+  static constexpr GradientRules gradients = {{MapOp::log10_grad, {grad, first}}};
+};
+
+struct Log10Grad : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V g, V x) { return g / (x * V(2.3025850929940457)); }
 };
 
 struct Sin : MapFunctor<1, Domain::real> {

@@ -10,8 +10,8 @@
 
 namespace sheaf::detail::scalar_math {
 
-using std::atan2, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::log, std::log1p, std::sin, std::sqrt,
-    std::tanh;
+using std::atan2, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::log, std::log10, std::log1p, std::log2,
+    std::sin, std::sqrt, std::tanh;
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T>;

@@ -33,7 +33,8 @@ bool check_writable(const char* op, const TensorImpl& target, bool source_wants_
     }
   }
   if (!grad_enabled) return false;
-  if (!target.requires_grad && !(source_wants_grad && is_floating_point(target.dtype))) return false;
+  const bool is_recorded = target.requires_grad || (source_wants_grad && is_floating_point(target.dtype));
+  if (!is_recorded && !target.views_history) return false;
   if (target.requires_grad && !target.grad_fn) {
     fail("{}: the tensor is a leaf that requires a gradient; change it in place under NoGrad", op);
   }
@@ -45,7 +46,7 @@ bool check_writable(const char* op, const TensorImpl& target, bool source_wants_
         "clone(), or call index_put_ on the whole tensor",
         op);
   }
-  return true;
+  return is_recorded;
 }
 
 Tensor safe_from_writes(const Tensor& source, const TensorImpl& target) {

@@ -17,6 +17,9 @@ inline void require_floating_point(const char* op, DType dtype) {
   if (!is_floating_point(dtype)) fail("{}: needs a floating-point tensor, got {}; convert it with to()", op, dtype);
 }
 
+/// Throws if an integer type cannot hold `value`.
+void require_fits(const char* op, Scalar value, DType dtype);
+
 inline bool has_same_elements(const TensorImpl& a, const TensorImpl& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
 }

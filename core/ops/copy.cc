@@ -51,6 +51,14 @@ void detail::copy_elements(const TensorImpl& to, const TensorImpl& from) {
   shares_memory ? convert_elements(to, from) : transfer_elements(to, from);
 }
 
+void detail::require_fits(const char* op, Scalar value, DType dtype) {
+  if (is_floating_point(dtype) || dtype == DType::boolean || (dtype == DType::i64 && value.dtype() != DType::f64))
+    return;
+  const double number = value.as<double>(), limit = dtype == DType::u8 ? 256 : (dtype == DType::i32 ? 0x1p31 : 0x1p63);
+  if (!(number >= (dtype == DType::u8 ? 0 : -limit) && number < limit))
+    fail("{}: {} does not fit {}", op, number, dtype);
+}
+
 void detail::fill_elements(const TensorImpl& to, Scalar value) {
   if (to.numel == 0) return;
   Loop loop(to.device, to.shape);
@@ -95,6 +103,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 
 Tensor Tensor::fill_(Scalar value) const {
   const TensorImpl& self = impl(*this);
+  require_fits("fill_", value, self.dtype);
   if (check_writable("fill_", self, false)) return copy_(full({}, value, options()));
   fill_elements(self, value);
   self.storage->mark_changed();

@@ -54,6 +54,7 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   const DType fallback = value.dtype() == DType::f64 ? DType::f32 : value.dtype();
   Tensor result = empty(shape, {options.dtype.value_or(fallback), options.device, options.requires_grad});
+  require_fits("full", value, result.dtype());
   fill_elements(impl(result), value);
   return result;
 }

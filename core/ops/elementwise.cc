@@ -4,10 +4,9 @@
 
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "core/fail.h"
-#include "core/kernels/convert.h"
+#include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/tensor/axes.h"
 #include "sheaf/ops.h"
@@ -34,9 +33,8 @@ const Tensor& require_bool(const char* op, const Tensor& x) {
 /// `value` as a number that does not promote `x`.
 Scalar as_element_of(const Tensor& x, Scalar value) {
   if (x.dtype() == DType::boolean) return value.as<double>() != 0;
-  return is_floating_point(x.dtype()) || value.dtype() != DType::f64
-             ? value
-             : Scalar(convert<std::int64_t>(value.as<double>()));
+  require_fits("masked_fill", value, x.dtype());
+  return is_floating_point(x.dtype()) ? value : Scalar(value.as<std::int64_t>());
 }
 
 }  // namespace
@@ -74,10 +72,12 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 
 Tensor tan(const Tensor& x) { return sin(x) / cos(x); }
 Tensor atan(const Tensor& x) { return atan2(x, 1); }
-Tensor log2(const Tensor& x) { return log(x) / std::numbers::ln2; }
-Tensor log10(const Tensor& x) { return log(x) / std::numbers::ln10; }
 Tensor trunc(const Tensor& x) { return where(x < 0, ceil(x), floor(x)); }
 Tensor logsigmoid(const Tensor& x) { return -softplus(x * -1.0); }
+Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  const Shape shape = broadcast_shapes(a.shape(), b.shape());
+  return logsumexp(stack({expand(a, shape), expand(b, shape)}), 0);
+}
 Tensor isinf(const Tensor& x) { return ~(isfinite(x) | isnan(x)); }
 Tensor logical_xor(const Operand& a, const Operand& b) { return ne(ne(a, 0), ne(b, 0)); }
 

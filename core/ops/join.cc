@@ -88,20 +88,20 @@ std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts part
   for (std::int64_t i = 0; i < count; ++i) views.push_back(cutter.next(size_of(i)));
   if (!wants_grad(x)) return views;
 
-  Recording recording(op, 1, [axis, parts, size_of](Backward& pass) {
-    pass.produce(0, [&](const Tensor& out, bool add) {
-      Cutter places(impl(out), axis, parts);
-      std::int64_t i = 0;
-      for (const Tensor& grad : pass.grads()) {
-        const Tensor place = places.next(size_of(i++));
-        if (grad.defined()) {
-          add ? place.add_(grad) : place.copy_(grad);
-        } else if (!add) {
-          place.zero_();
-        }
-      }
-    });
-  });
+  Recording recording(op, 1, Reusable{[axis, parts, size_of](Backward& pass) {
+                        pass.produce(0, [&](const Tensor& out, bool add) {
+                          Cutter places(impl(out), axis, parts);
+                          std::int64_t i = 0;
+                          for (const Tensor& grad : pass.grads()) {
+                            const Tensor place = places.next(size_of(i++));
+                            if (grad.defined()) {
+                              add ? place.add_(grad) : place.copy_(grad);
+                            } else if (!add) {
+                              place.zero_();
+                            }
+                          }
+                        });
+                      }});
   recording.input(x);
   for (const Tensor& view : views) recording.output(view);
   return views;
@@ -128,6 +128,19 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
     result = reshape(tiles, with_size(shape, axis, shape[axis] * repeats[axis]));
   }
   return clone(result);
+}
+
+Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, int dim) {
+  const int axis = wrap_dim("repeat_interleave", dim, x.dim());
+  if (repeats < 0) fail("repeat_interleave: the count cannot be negative, got {}", repeats);
+  return index_select(x, axis,
+                      floor_divide(arange(Shape{x.size(axis), repeats}.numel(), {.device = x.device()}), repeats));
+}
+
+Tensor roll(const Tensor& x, std::int64_t shift, int dim) {
+  const int axis = wrap_dim("roll", dim, x.dim());
+  const std::int64_t size = x.size(axis), moved = size == 0 ? 0 : (shift % size + size) % size;
+  return cat({narrow(x, axis, size - moved, moved), narrow(x, axis, 0, size - moved)}, axis);
 }
 
 Tensor pad_sequence(const std::vector<Tensor>& sequences, PadOptions options) {

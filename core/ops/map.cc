@@ -70,10 +70,7 @@ Plan make_plan(const char* name, Domain domain, Operands inputs) {
     } else if (!broadcast_into(plan.shape, tensor.shape)) {
       fail("{}: shapes {} and {} do not broadcast", name, plan.shape, tensor.shape);
     }
-    if (!tensor.requires_grad || !grad_enabled) continue;
-    // Replicas run their backward passes at once, so they cannot share a piece of history.
-    if (tensor.device != plan.device && current_replica != nullptr) refuse_devices(name, plan.device, tensor.device);
-    plan.wants_grad = domain != Domain::test;
+    if (tensor.requires_grad && grad_enabled) plan.wants_grad = domain != Domain::test;
   }
   if (domain == Domain::real && !is_floating_point(plan.common)) plan.common = DType::f32;
   if (domain == Domain::numeric && plan.common == DType::boolean) {

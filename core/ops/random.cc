@@ -31,8 +31,8 @@ class Defaults {
     return defaults;
   }
 
-  const Generator& get(Device device) {
-    const int stream = current_replica != nullptr ? current_replica->index + 1 : 0;
+  const Generator& get(Device device, std::optional<int> replica = {}) {
+    const int stream = replica.value_or(current_replica != nullptr ? current_replica->index : -1) + 1;
     const std::tuple key(stream, device.is_cuda(), device.index());
     const std::lock_guard lock(mutex_);
     if (const auto found = generators_.find(key); found != generators_.end()) return found->second;
@@ -118,7 +118,10 @@ void Generator::set_state(const Tensor& state) const {
 
 void manual_seed(std::uint64_t seed) { Defaults::instance().seed(seed); }
 
-Generator default_generator(Device device) { return Defaults::instance().get(device); }
+Generator default_generator(Device device, std::optional<int> replica) {
+  if (replica && (*replica < 0 || *replica == INT32_MAX)) fail("default_generator: there is no replica {}", *replica);
+  return Defaults::instance().get(device, replica);
+}
 
 Tensor rand(const Shape& shape, const RandomOptions& options) {
   return sample_reals("rand", Distribution::uniform, shape, options);
@@ -131,6 +134,12 @@ Tensor randn(const Shape& shape, const RandomOptions& options) {
 Tensor rand_like(const Tensor& x, const RandomOptions& options) { return rand(x.shape(), like(x, options)); }
 
 Tensor randn_like(const Tensor& x, const RandomOptions& options) { return randn(x.shape(), like(x, options)); }
+
+Tensor bernoulli(const Tensor& chances, const RandomOptions& options) {
+  require_floating_point("bernoulli", chances.dtype());
+  const Tensor uniform = rand_like(chances, {compute_type(chances.dtype()), options.device, false, options.generator});
+  return to(uniform < chances, options.dtype.value_or(chances.dtype())).requires_grad_(options.requires_grad);
+}
 
 Tensor randint(std::int64_t high, const Shape& shape, const RandomOptions& options) {
   return randint(0, high, shape, options);

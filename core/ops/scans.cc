@@ -52,6 +52,26 @@ Tensor cumsum(const Tensor& x, int dim) {
   return result;
 }
 
+// By doubling the reach of each product in turn. Only multiplying keeps the gradient right at zeros.
+Tensor cumprod(const Tensor& x, int dim) {
+  const int axis = wrap_dim("cumprod", dim, std::max(x.dim(), 1));
+  const std::int64_t length = x.dim() == 0 ? 1 : x.size(axis);
+  Tensor products = clone(to(x, compute_type(x.dtype())));
+  for (std::int64_t reach = 1; reach < length; reach *= 2) {
+    const Tensor later = narrow(products, axis, reach, length - reach) * narrow(products, axis, 0, length - reach);
+    products = cat({narrow(products, axis, 0, reach), later}, axis);
+  }
+  return to(products, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+}
+
+Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
+  const Tensor outline = sum(detach(x), dim ? Dims(*dim) : Dims(), options);
+  if (x.numel() == 0) return ones_like(outline);
+  const bool has_axis = dim && x.dim() > 0;
+  return clone(reshape(select(cumprod(has_axis ? x : flatten(x), has_axis ? *dim : 0), has_axis ? *dim : 0, -1),
+                       outline.shape()));
+}
+
 Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_value, const Tensor& done,
                const Tensor& terminated, const GaeOptions& options) {
   require_floating_point("gae", value.dtype());

@@ -66,6 +66,12 @@ void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positi
 }
 
 void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
+  if (mode == IndexMode::add && is_floating_point(indexed.dtype) && compute_type(indexed.dtype) != indexed.dtype) {
+    // Half precision accumulates in f32, or a sum would stop growing at 256 or 2048.
+    const Tensor total = to(detached_alias(indexed), DType::f32);
+    run(mode, impl(to(detached_alias(dense), DType::f32)), impl(total));
+    return copy_elements(indexed, impl(total));
+  }
   Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
   if (job.loop.numel == 0) return;
   job.loop.add(dense);

@@ -124,6 +124,13 @@ Tensor flatten(const Tensor& x, int start_dim, int end_dim) {
   return reshape(x, joined(front, axes_between(shape, last + 1, shape.size())));
 }
 
+Tensor unflatten(const Tensor& x, int dim, const Shape& sizes) {
+  const Shape shape = x.shape();
+  const int axis = wrap_dim("unflatten", dim, shape.size());
+  const Shape front = joined(axes_between(shape, 0, axis), infer_shape("unflatten", sizes, {shape[axis]}));
+  return view(x, joined(front, axes_between(shape, axis + 1, shape.size())));
+}
+
 Tensor squeeze(const Tensor& x) {
   Shape kept;
   for (const std::int64_t size : impl(x).shape) {

@@ -75,7 +75,9 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
   // An empty view keeps its base's address, since its own may lie outside the storage.
   void* first = std::find(shape.begin(), shape.end(), 0) == shape.end() ? base.at(offset) : base.data;
-  return TensorAccess::adopt(new TensorImpl(base.storage, first, base.dtype, shape, strides, base.is_detached));
+  auto* view = new TensorImpl(base.storage, first, base.dtype, shape, strides, base.is_detached);
+  view->views_history = base.grad_fn || base.views_history;
+  return TensorAccess::adopt(view);
 }
 
 Tensor detached_alias(const TensorImpl& base) {

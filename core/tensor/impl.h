@@ -33,11 +33,15 @@ struct Storage : Counted {
   /// rows may lose a count, but not the change.
   void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
 
+  /// True while someone can write to it unseen. Autograd then saves copies, and DataParallel always broadcasts.
+  bool is_exposed() const { return exposures.load(std::memory_order_relaxed) != 0; }
+
   void* data;
   std::size_t bytes;
   Device device;
   /// How many of the references are from detached tensors.
   std::atomic<int> detached = 0;
+  std::atomic<int> exposures = 0;
 
  private:
   std::atomic<std::uint64_t> version_ = 0;
@@ -63,6 +67,8 @@ struct TensorImpl : Counted {
   /// Made by `detach`, or a view of such a tensor: it has no part in the history of the others on its storage.
   bool is_detached;
   bool requires_grad = false;
+  /// A view of a tensor that has a history, whether or not this one was recorded.
+  bool views_history = false;
   /// How many DataParallels hold copies of this tensor.
   std::atomic<int> replications = 0;
   Shape shape, strides;

@@ -40,6 +40,15 @@ void detail::check_accessor(const Tensor& x, int rank) {
   if (x.dim() != rank) fail("Accessor: it is for {} axes, but the tensor has shape {}", rank, x.shape());
 }
 
+std::shared_ptr<void> detail::expose(const Tensor& x) {
+  const Tensor keeper = detach(x);
+  ++impl(keeper).storage->exposures;
+  return {nullptr, [keeper](void* /*nothing*/) {
+            impl(keeper).storage->mark_changed();
+            --impl(keeper).storage->exposures;
+          }};
+}
+
 void* Tensor::address(DType dtype, bool for_writing) const {
   const detail::TensorImpl& self = impl(*this);
   if (dtype != self.dtype) detail::fail("data: the tensor holds {}, not {}; convert it with to()", self.dtype, dtype);

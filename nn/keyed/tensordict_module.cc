@@ -17,11 +17,16 @@ bool is_dropped(const Key& key) { return key.path() == "_"; }
 
 bool has(const Keys& keys, const Key& key) { return std::find(keys.begin(), keys.end(), key) != keys.end(); }
 
-/// Whether `key` is one of `keys`, lies under one, or has one under it.
+/// Whether `key` is one of `keys`, or lies under one.
+bool covers(const Keys& keys, const Key& key) {
+  return std::any_of(keys.begin(), keys.end(),
+                     [&](const Key& other) { return other == key || key.path().starts_with(other.path() + "/"); });
+}
+
+/// The same, or has one under it.
 bool overlaps(const Keys& keys, const Key& key) {
-  return std::any_of(keys.begin(), keys.end(), [&](const Key& other) {
-    return other == key || key.path().starts_with(other.path() + "/") || other.path().starts_with(key.path() + "/");
-  });
+  return covers(keys, key) ||
+         std::any_of(keys.begin(), keys.end(), [&](const Key& other) { return covers({key}, other); });
 }
 
 void add_new(Keys& keys, const Keys& more) {
@@ -36,6 +41,19 @@ void require_among(const char* op, const Keys& keys, const Keys& known) {
       fail(R"({}: "{}" is not an out key{}; those are {})", op, key.path(), suggestion(key.path(), paths_of(known)),
            quoted_list(known));
   }
+}
+
+/// A List with one element per row follows the rows. Tensors in any other sequence would not, so they are refused.
+void mark_batch_data(Value& result, const TensorDict& td, const Key& key) {
+  if (result.is<List>() && std::cmp_equal(result.size(), td.numel())) {
+    result = ValueAccess::per_row(result.as<List>());
+    return;
+  }
+  for_each_tensor(result, [&](const Tensor& /*x*/) {
+    fail(
+        R"(TensorDictModule: "{}" is {} with tensors in it, which would not follow the rows of batch size {}; give each tensor a key of its own)",
+        key.path(), result.type_name(), td.batch_size());
+  });
 }
 
 const KeyedModule& keyed(const AnyModule& step) { return static_cast<const KeyedModule&>(*step.get_if()); }
@@ -85,7 +103,9 @@ void TensorDictModule::forward(TensorDict& td) const {
 
   // All are checked before any is written.
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (!is_dropped(out_keys_[i]) && i > 0) check_entry("TensorDictModule", td, out_keys_[i].path(), values[i]);
+    if (is_dropped(out_keys_[i])) continue;
+    if (sequence_of(values[i]) != nullptr && td.batch_dims() > 0) mark_batch_data(values[i], td, out_keys_[i]);
+    if (i > 0) check_entry("TensorDictModule", td, out_keys_[i].path(), values[i]);
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!is_dropped(out_keys_[i])) td.set(out_keys_[i], std::move(values[i]));
@@ -113,7 +133,7 @@ Keys TensorDictSequential::in_keys() const {
   Keys read, written;
   for (const AnyModule& step : steps_) {
     for (const Key& key : keyed(step).in_keys()) {
-      if (!overlaps(written, key)) add_new(read, {key});
+      if (!covers(written, key)) add_new(read, {key});
     }
     add_new(written, keyed(step).out_keys());
   }

@@ -103,10 +103,23 @@ void add_named(TensorDict& td, const std::string& name, const Tensor& tensor) {
   td.set(name, tensor);
 }
 
+/// Each tensor that is to change its type, once.
+std::vector<Tensor> convertible(const Module& module) {
+  struct Converting final : Walk {
+    bool is_converting() const override { return true; }
+    void on_tensor(const std::string& /*name*/, Tensor& tensor, bool /*is_parameter*/) override {
+      if (is_floating_point(tensor.dtype()) && seen.insert(&impl(tensor)).second) found.push_back(tensor);
+    }
+    std::unordered_set<const TensorImpl*> seen;
+    std::vector<Tensor> found;
+  } walk;
+  walk.run(module);
+  return walk.found;
+}
+
 /// Converts everything before it re-points anything, so that running out of memory leaves the module whole.
-void convert_in_place(const Module& module, const std::function<Tensor(const Tensor&)>& convert) {
+void convert_in_place(const std::vector<Tensor>& tensors, const std::function<Tensor(const Tensor&)>& convert) {
   const NoGrad no_grad;
-  const std::vector<Tensor> tensors = tensors_of(distinct(module, true, true));
   std::vector<Tensor> values, grads;
   for (const Tensor& tensor : tensors) {
     values.push_back(convert(tensor));
@@ -122,10 +135,24 @@ void convert_in_place(const Module& module, const std::function<Tensor(const Ten
 
 class Cloning final : public Walk {
  public:
+  explicit Cloning(const Module& original) {
+    walk_modules(original,
+                 [&](std::string_view /*name*/, Module& module, int /*level*/) { originals_.insert(&module); });
+    walk_tensors(original, [&](const std::string& /*name*/, const Tensor& tensor, bool /*is_parameter*/) {
+      originals_.insert(&tensor);
+    });
+  }
+
   bool is_cloning() const override { return true; }
 
  private:
-  void on_tensor(const std::string& /*name*/, Tensor& tensor, bool /*is_parameter*/) override {
+  void require_own(const void* member, std::string_view name) const {
+    if (originals_.contains(member))
+      fail(R"(clone: "{}" is held by pointer or reference, so the copy would share it; hold it by value)", name);
+  }
+
+  void on_tensor(const std::string& name, Tensor& tensor, bool /*is_parameter*/) override {
+    require_own(&tensor, name);
     auto& [original, copy] = copies_[&impl(tensor)];
     if (!copy.defined()) {
       original = tensor;  // So that its address is not used again.
@@ -134,10 +161,12 @@ class Cloning final : public Walk {
     tensor = copy;
   }
 
-  void on_module(std::string_view /*own_name*/, Module& module, int /*level*/) override {
+  void on_module(std::string_view name, Module& module, int /*level*/) override {
+    require_own(&module, name);
     ModuleAccess::own_flag(module);
   }
 
+  std::unordered_set<const void*> originals_;
   std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> copies_;
 };
 
@@ -158,7 +187,7 @@ void detail::walk_tensors(const Module& module,
 void detail::make_independent(Module& copy, const Module& original) {
   if (typeid(copy) != typeid(original))
     fail("clone: {} is seen through a base class; clone it as its own type", original.describe());
-  Cloning().run(copy);
+  Cloning(original).run(copy);
 }
 
 namespace nn {
@@ -224,12 +253,12 @@ void Module::load_state_dict(const TensorDict& state, LoadStateOptions options) 
 }
 
 void Module::to(Device device) const {
-  convert_in_place(*this, [&](const Tensor& x) { return x.to(device); });
+  convert_in_place(tensors_of(distinct(*this, true, true)), [&](const Tensor& x) { return x.to(device); });
 }
 
 void Module::to(DType dtype) const {
   if (!is_floating_point(dtype)) fail("to: a module converts between floating-point types, got {}", dtype);
-  convert_in_place(*this, [&](const Tensor& x) { return is_floating_point(x.dtype()) ? x.to(dtype) : x; });
+  convert_in_place(convertible(*this), [&](const Tensor& x) { return x.to(dtype); });
 }
 
 void Module::requires_grad_(bool requires_grad) const {

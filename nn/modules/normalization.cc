@@ -51,16 +51,15 @@ void LayerNorm::members(Members& member) {
 std::string LayerNorm::describe() const { return fmt::format("LayerNorm({})", shape_); }
 
 RunningNorm::RunningNorm(const Shape& feature_shape, const RunningNormOptions& options)
-    : mean(zeros(feature_shape, {options.dtype, options.device})),
+    : mean(zeros(feature_shape, {DType::f64, options.device})),
       var(ones_like(mean)),
       count(zeros({}, {DType::i64, options.device})),
-      eps_(checked_eps("RunningNorm", options.eps)) {
-  require_floating_point("RunningNorm", options.dtype);
-}
+      eps_(checked_eps("RunningNorm", options.eps)) {}
 
 Tensor RunningNorm::operator()(const Tensor& x) const {
   require_features("RunningNorm", x, mean.shape());
-  return (x - mean) / scale();
+  const DType wide = compute_type(x.dtype());
+  return sheaf::to((x - sheaf::to(mean, wide)) / sheaf::to(scale(), wide), x.dtype());
 }
 
 Tensor RunningNorm::scale() const { return sqrt(var + eps_); }
@@ -78,6 +77,7 @@ void RunningNorm::update(const Tensor& x) const {
 }
 
 void RunningNorm::members(Members& member) {
+  if (member.is_converting()) return;
   member("mean", mean);
   member("var", var);
   member("count", count);

@@ -25,6 +25,17 @@ class AdamGroup : public detail::ParameterGroup {
     check_option("weight_decay", options.weight_decay, 0, INFINITY);
   }
 
+  Dict options() const override {
+    return {{"betas", options_.betas}, {"eps", options_.eps}, {"weight_decay", options_.weight_decay}};
+  }
+
+  std::unique_ptr<ParameterGroup> with_options(const std::vector<Tensor>& parameters,
+                                               const Value& saved) const override {
+    const AdamOptions loaded = {saved["lr"].as<double>(), saved["betas"].as<std::array<double, 2>>(),
+                                saved["eps"].as<double>(), saved["weight_decay"].as<double>()};
+    return std::make_unique<AdamGroup>(parameters, loaded, is_decoupled_);
+  }
+
   void step() override {
     PoolVector<Slot*> waiting;
     waiting.reserve(slots.size());

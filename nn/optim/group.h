@@ -28,6 +28,11 @@ class ParameterGroup {
 
   /// Runs without recording.
   virtual void step() = 0;
+  /// All options but the rate, by name.
+  virtual Dict options() const = 0;
+  /// A new group of the same algorithm, with the rate and the options in `saved`.
+  virtual std::unique_ptr<ParameterGroup> with_options(const std::vector<Tensor>& parameters,
+                                                       const Value& saved) const = 0;
 
   double lr() const { return lr_; }
   void set_lr(double lr);

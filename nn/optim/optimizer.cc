@@ -106,12 +106,14 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_lr(double lr, std::size_t group) { group_at(group).set_lr(lr); }
 
-// The layout is "<group>/lr", "<group>/parameters" (their number) and "<group>/<parameter>/<field>".
+// The layout is "<group>/algorithm", "<group>/<option>", "<group>/parameters" (their number) and
+// "<group>/<parameter>/<field>".
 TensorDict Optimizer::state_dict() const {
   TensorDict state;
   for (std::size_t g = 0; g < groups_.size(); ++g) {
     const ParameterGroup& group = *groups_[g];
     state.set(fmt::format("{}/algorithm", g), group.name).set(fmt::format("{}/lr", g), group.lr());
+    for (const auto& [option, value] : group.options()) state.set(fmt::format("{}/{}", g, option), value);
     state.set(fmt::format("{}/parameters", g), group.slots.size());
     for (std::size_t p = 0; p < group.slots.size(); ++p) {
       for (std::size_t f = 0; f < group.slots[p].state.size(); ++f) {
@@ -124,19 +126,19 @@ TensorDict Optimizer::state_dict() const {
 
 namespace {
 
-std::vector<ParameterGroup::Slot> loaded_slots(const ParameterGroup& group, const TensorDict& state,
-                                               std::size_t number) {
+std::unique_ptr<ParameterGroup> loaded_group(const ParameterGroup& group, const TensorDict& state, std::size_t number) {
   const auto algorithm = state.get("algorithm").as<std::string>();
   const auto count = state.get("parameters").as<std::size_t>();
   if (algorithm != group.name || count != group.slots.size()) {
     fail("load_state_dict: group {} is {} over {} parameters, but the state is of {} over {}", number, group.name,
          group.slots.size(), algorithm, count);
   }
-  const auto lr = state.get("lr").as<double>();
-  if (!(lr >= 0 && std::isfinite(lr))) fail("load_state_dict: group {} has a rate of {}", number, lr);
-  std::vector<ParameterGroup::Slot> slots;
+  std::vector<Tensor> parameters;
+  parameters.reserve(count);
+  for (const auto& slot : group.slots) parameters.push_back(slot.parameter);
+  std::unique_ptr<ParameterGroup> loaded = group.with_options(parameters, state);
   for (std::size_t p = 0; p < count; ++p) {
-    auto& slot = slots.emplace_back(ParameterGroup::Slot{group.slots[p].parameter});
+    auto& slot = loaded->slots[p];
     if (!state.contains(std::to_string(p))) continue;
     for (const auto& field : group.fields) {
       const Tensor saved = state[fmt::format("{}/{}", p, field.name)];
@@ -146,7 +148,7 @@ std::vector<ParameterGroup::Slot> loaded_slots(const ParameterGroup& group, cons
       slot.state.push_back(empty(shape, ParameterGroup::options_of(field, slot.parameter)).copy_(saved));
     }
   }
-  return slots;
+  return loaded;
 }
 
 }  // namespace
@@ -157,13 +159,10 @@ void Optimizer::load_state_dict(const TensorDict& state) {
          state.keys().size());
   }
   const NoGrad no_grad;
-  std::vector<std::vector<ParameterGroup::Slot>> loaded;
+  std::vector<std::unique_ptr<ParameterGroup>> loaded(groups_.size());
   for (std::size_t g = 0; g < groups_.size(); ++g)
-    loaded.push_back(loaded_slots(*groups_[g], state.child(std::to_string(g)), g));
-  for (std::size_t g = 0; g < groups_.size(); ++g) {
-    groups_[g]->slots = std::move(loaded[g]);
-    groups_[g]->set_lr(state.get(fmt::format("{}/lr", g)).as<double>());
-  }
+    loaded[g] = loaded_group(*groups_[g], state.child(std::to_string(g)), g);
+  groups_ = std::move(loaded);
 }
 
 }  // namespace optim

@@ -23,6 +23,20 @@ class SGDGroup : public ParameterGroup {
       fail("SGD: nesterov needs momentum and no dampening");
   }
 
+  Dict options() const override {
+    return {{"momentum", options_.momentum},
+            {"dampening", options_.dampening},
+            {"weight_decay", options_.weight_decay},
+            {"nesterov", options_.nesterov}};
+  }
+
+  std::unique_ptr<ParameterGroup> with_options(const std::vector<Tensor>& parameters,
+                                               const Value& saved) const override {
+    const auto number = [&](const char* key) { return saved[key].as<double>(); };
+    return std::make_unique<SGDGroup>(parameters, SGDOptions{number("lr"), number("momentum"), number("dampening"),
+                                                             number("weight_decay"), saved["nesterov"].as<bool>()});
+  }
+
   void step() override {
     for (Slot& slot : slots) {
       const Tensor& parameter = slot.parameter;

@@ -77,11 +77,15 @@ TEST_P(Keyed, AModulesResultsGoToItsOutKeys) {
   nn::TensorDictModule([](const Tensor& x) { return Dict{{"q", -x}, {"p", x}}; }, {"y"}, {"p", "q"})(td);
   EXPECT_EQ(td.keys(), Keys({"x", "y", "p", "q"}));
   EXPECT_TRUE(has_values(td["q"], {-2, -3}));
+  EXPECT_EQ(nn::TensorDictModule([] { return List::of("a", "b"); }, {}, {"id"})(td)[1].get("id"), "b");
+  EXPECT_REFUSED(nn::TensorDictModule([&](const Tensor& x) { return Tuple::of(x, two(x)); }, {"x"}, {"y", "state"})(td),
+                 "state", "a key of its own");
 }
 
 TEST_P(Keyed, ChainsWorkOutTheirKeysAndCanBeCut) {
   const nn::TensorDictSequential chain{increment("a", "h"), increment("b", "side"), increment("h", "out")};
   EXPECT_EQ(chain.in_keys(), Keys({"a", "b"}));
+  EXPECT_EQ(nn::TensorDictSequential(increment("a", "n/x"), increment("n", "y")).in_keys(), Keys({"a", "n"}));
   EXPECT_EQ(chain.out_keys(), Keys({"h", "side", "out"}));
   EXPECT_EQ(chain(values({1}), values({5}))[2], values({3}));
   EXPECT_EQ(chain.select_out_keys({"out"})(TensorDict({{"a", values({1})}, {"b", values({5})}})).keys(),
@@ -109,6 +113,9 @@ TEST_P(Keyed, AProbabilisticModuleSamplesInTrainingAndIsGreedyAfter) {
   EXPECT_TRUE(has_values(Chooser({"logits"}, "choice")(logits), {2}));
   EXPECT_TRUE(has_values(
       Chooser({"logits", "mask"}, "choice", {.interaction = nn::Interaction::greedy})(logits, logits < 9), {1}));
+  EXPECT_TRUE(has_values(
+      Chooser({"mask", "probs"}, "choice").get_dist(TensorDict({{"probs", logits}, {"mask", logits < 9}})).probs(),
+      {0, 1, 0}));
   EXPECT_REFUSED(nn::ProbabilisticTensorDictModule<dist::Normal>({"loc"}, "action"), "loc and scale");
 }
 

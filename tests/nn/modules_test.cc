@@ -70,6 +70,14 @@ TEST_P(Modules, CopiesShareAndClonesDoNot) {
   EXPECT_TRUE(twin.a.weight.is_same(twin.b.weight) && twin.is_training() && twin.a.weight.requires_grad());
   EXPECT_EQ(twin.parameters().size(), 1U);
   EXPECT_REFUSED(nn::clone<nn::Module>(source), "Tied", "base class");
+
+  struct Pointing : nn::Module {
+    std::shared_ptr<nn::Linear> child = std::make_shared<nn::Linear>(1, 1);
+    void members(nn::Members& member) override { member("child", *child); }
+  } pointing;
+  const Tensor weight = pointing.child->weight;
+  EXPECT_REFUSED(nn::clone(pointing), "child", "by value");
+  EXPECT_TRUE(pointing.child->weight.is_same(weight));
 }
 
 TEST_P(Modules, OptimizersAndGradientsFollowAMove) {
@@ -153,6 +161,12 @@ TEST_P(Modules, RunningNormMatchesTheStatisticsOfAllItsBatches) {
   const nn::RunningNorm target(2, {.device = device()});
   target.state_dict().lerp_(norm.state_dict(), 0.5);
   EXPECT_TRUE(has_values(target.count, {150}));
+  norm.to(DType::f16);
+  norm.count.fill_(100'000'000);
+  const Tensor before = norm.mean.clone();
+  norm.update(before + 1);
+  EXPECT_TRUE(has_values(norm.mean - before, {1e-8, 1e-8}, {1e-4, 0}));
+  EXPECT_EQ(norm(data.to(DType::f16)).dtype(), DType::f16);
   EXPECT_REFUSED(norm.update(zeros({3}, here())), "[3]", "[2]");
 }
 

@@ -67,7 +67,7 @@ TEST_P(Training, AdamResumesFromItsState) {
   const TensorDict state = load(folder / "adam");
   for (int round = 0; round < 2; ++round) {
     const Tensor q = values({0.9F}).requires_grad_();
-    optim::Adam resumed({q});
+    optim::Adam resumed({q}, {.betas = {0, 0}, .weight_decay = 5});
     resumed.load_state_dict(state);
     q.set_grad(values({-1}));
     resumed.step();

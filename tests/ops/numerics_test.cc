@@ -128,7 +128,16 @@ TEST_P(Numerics, IntegersAreExactAndWrap) {
   EXPECT_REFUSED(pow(of({2}), -1), "pow", "-1");
 }
 
+TEST_P(Numerics, LogarithmsOfPowersAreWhole) {
+  EXPECT_TRUE(has_values(floor(log2(values({8192, 0x1p-20F}))), {13, -20}));
+  EXPECT_TRUE(has_values(floor(log10(tensor({1000.0, 1e15}, here(DType::f64)))), {3, 15}));
+}
+
 TEST_P(Numerics, LongSumsStayAccurate) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    EXPECT_TRUE(
+        has_values(zeros({1}, here(dtype)).index_put_({zeros({4096}, {.dtype = DType::i64})}, 1, true), {4096}));
+  }
   EXPECT_TRUE(has_values(full({1'000'003}, 0.1, here()).mean(), {0.1}, {2e-6, 0}));
   EXPECT_TRUE(has_values(full({100'003, 3}, 0.1, here()).mean(0), {0.1, 0.1, 0.1}, {4e-6, 0}));
   EXPECT_TRUE(has_values(full({70'000}, 1, here(DType::f16)).mean(), {1}));

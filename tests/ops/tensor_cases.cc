@@ -84,6 +84,9 @@ std::vector<Case> tensor_cases() {
        {{{3, 2}}, {{1, 2}}},
        CALL(Tuple::of(pad_sequence(x), pad_sequence(x, {.batch_first = true, .padding_value = -1}))),
        "pad_sequence(x), pad_sequence(x, True, -1)"},
+      {"repeat_interleave", {matrix}, CALL(repeat_interleave(x[0], 2, -1)), "x[0].repeat_interleave(2, -1)"},
+      {"roll", {matrix}, CALL(Tuple::of(roll(x[0], 5, 1), roll(x[0], -1, 0))), "x[0].roll(5, 1), x[0].roll(-1, 0)"},
+      {"unflatten", {cube}, CALL(unflatten(x[0], -1, {-1, 2})), "x[0].unflatten(-1, (-1, 2))"},
       // Reductions
       {"sum",
        {cube},
@@ -137,6 +140,11 @@ std::vector<Case> tensor_cases() {
        {cube, positions({5}, -3, 3)},
        CALL(Tuple::of(x[0].cumsum(1), x[1].cumsum(0))),
        "x[0].cumsum(1), x[1].cumsum(0)"},
+      {"prod",
+       {cube},
+       CALL(Tuple::of(prod(x[0].relu(), 1), prod(sin(x[0][0])), cumprod(x[0], -1))),
+       "x[0].relu().prod(1), x[0][0].sin().prod(), x[0].cumprod(-1)"},
+      {"logaddexp", {matrix, {{4}}}, CALL(logaddexp(x[0], x[1])), "torch.logaddexp(*x)"},
       // Products
       {"matmul of matrices", {matrix, {{4, 5}}}, CALL(x[0].matmul(x[1])), "x[0].matmul(x[1])"},
       {"matmul of vectors", {{{4}}, {{4}}}, CALL(x[0].matmul(x[1])), "x[0].matmul(x[1])"},

@@ -28,6 +28,7 @@ static_assert(!COMPILES(int, List{x, x}) && COMPILES(int, List::of(x, x)));
 static_assert(!COMPILES(const TensorDict, std::declval<nn::TensorDictModule>()(x)) &&
               COMPILES(TensorDict, std::declval<nn::TensorDictModule>()(x)));
 static_assert(!COMPILES(Tensor, x ? 1 : 0) && COMPILES(Tensor, x.template item<bool>() ? 1 : 0));
+static_assert(!COMPILES(Tensor, sheaf::max(x, 0.5)) && COMPILES(Tensor, sheaf::max(x, 0)));
 static_assert(cuda::answer == 42);
 
 int main() try {

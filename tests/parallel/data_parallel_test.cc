@@ -122,6 +122,13 @@ TEST_P(Replicas, MisuseIsNamed) {
   const Tensor x = on(two[0], {1, 2}), captured = on(two[0], {1});
   const Custom module(two[0], [&](const Custom&, const Tensor& shard) { return shard + captured; });
   EXPECT_REFUSED(DataParallel(module, two)(x), "buffer", to_string(two[1]));
+  const Tensor leaf = on(two[0], {1}).requires_grad_();
+  for (const Tensor& history : {leaf, leaf * 2}) {
+    EXPECT_REFUSED(DataParallel([&](const Tensor& shard) { return shard * history.to(shard.device()); }, two)(x),
+                   "comes from outside");
+  }
+  EXPECT_REFUSED(DataParallel(nn::Embedding(2, 1, {.device = two[0]}), two)(x.to(DType::i64)).as<Tensor>().cpu(),
+                 "index 2", to_string(two[1]));
   EXPECT_REFUSED(DataParallel(module, {two[1], two[0]})(x), "\"weight\"", "first device");
   EXPECT_REFUSED(DataParallel(module, {two[0], two[0]}), "twice");
   EXPECT_REFUSED(DataParallel(module, {}), "at least one");
@@ -136,6 +143,10 @@ TEST_P(Replicas, WorkersInheritModesAndDrawTheirOwnNumbers) {
   const DataParallel replicas(module, two);
   const Tensor x = on(two[0], {0, 0}), first = replicas(x)[0];
   EXPECT_FALSE(equal(first[0], first[1]));
+  const Generator second_replicas = default_generator(two[1], 1);
+  const Tensor state = second_replicas.get_state(), next = replicas(x)[0];
+  second_replicas.set_state(state);
+  EXPECT_TRUE(equal(replicas(x)[0].as<Tensor>()[1], next[1]));
   manual_seed(0);
   replicas.eval();
   const NoGrad no_grad;
@@ -185,6 +196,46 @@ TEST_P(Replicas, AllThatAKeyedModuleDoesComesBack) {
   const TensorDict expected = body(td.clone());
   EXPECT_EQ(Value(DataParallel(body, two)(td)), expected);
   EXPECT_TRUE(has_values(x, {2, 4, 6}));
+}
+
+TEST_P(Replicas, GraphsOfSeparateHeadsAndStepsStaySeparate) {
+  NEED_DEVICES(two, 2);
+  const auto head = [&](const char* key) {
+    return nn::TensorDictModule(Custom(two[0], [](const Custom& m, const Tensor& x) { return m.weight * x; }), {"x"},
+                                {key});
+  };
+  const nn::TensorDictModule outside = head("o");
+  const DataParallel replicas(nn::TensorDictSequential{head("a"), head("v")}, two);
+  TensorDict td({{"x", on(two[0], {1, 2, 3}).requires_grad_()}}, {3});
+
+  for (int step = 0; step < 3; ++step) {
+    replicas(outside(td));
+    for (const char* key : {"a", "v", "o"}) td[key].sum().backward();
+  }
+  for (const Tensor& weight : {replicas.parameters()[0], replicas.parameters()[2], outside.parameters()[0]})
+    EXPECT_TRUE(has_values(weight.grad(), {18}));
+
+  // A result that the next call replaces is let go, with its history.
+  const auto token = std::make_shared<int>();
+  const Function holder = {"holder", [](const Function::Tensors& in, Function::Tensors&) { return in; },
+                           [token](const Function::Tensors& grads, const Function::Tensors&) { return grads; }};
+  td.set("v", holder({td["x"]})[0]);
+  EXPECT_EQ(token.use_count(), 3);
+  replicas(td);
+  EXPECT_EQ(token.use_count(), 2);
+}
+
+TEST_P(Replicas, InputsAndResultsCanBeChangedInPlace) {
+  NEED_DEVICES(two, 2);
+  const Custom module(two[0], [](const Custom& m, const Tensor& x) { return m.weight * x.clamp_(-1, 1); });
+  const Tensor x = on(two[0], {3, 0.5F, -3});
+  for (const std::int64_t rows : {1, 3})
+    (DataParallel(module, two)(x[Slice(0, rows)]).as<Tensor>() *= 2).sum().backward();
+  EXPECT_TRUE(has_values(x, {3, 0.5, -3}) && has_values(module.weight.grad(), {3}));
+
+  TensorDict td({{"x", x}, {"same", x}}, {3});
+  DataParallel(nn::TensorDictModule(module, {"x"}, {"y"}), two)(td)["y"].sum().backward();
+  EXPECT_TRUE(has_values(x, {1, 0.5, -1}) && has_values(module.weight.grad(), {3.5}));
 }
 
 TEST_P(Replicas, AnyNumberOfDevicesMatchesOne) {

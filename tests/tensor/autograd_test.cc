@@ -96,6 +96,11 @@ TEST_P(Autograd, WritesThatWouldSplitAHistoryAreRefused) {
   {
     const Tensor view = y[0];
     EXPECT_REFUSED(y.mul_(3), "has views");
+    const Tensor unrecorded = [&] {
+      const NoGrad no_grad;
+      return y[0];
+    }();
+    EXPECT_REFUSED(unrecorded.zero_(), "view");
   }
   y.mul_(3);
   buffer.index_put_({1}, y[0]);

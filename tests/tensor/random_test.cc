@@ -77,6 +77,7 @@ TEST_P(Random, SamplesFollowTheirDistributions) {
     EXPECT_NEAR((normal.select(1, 0) * normal.select(1, 1)).mean().item<double>(), 0, 0.04);
   }
   EXPECT_LT(rand({20'000}, {DType::bf16, device()}).max().item<double>(), 1);
+  EXPECT_TRUE(has_values(bernoulli(values({0, 0.25F, 1}).expand({8000, 3})).sum(0), {0, 2000, 8000}, {0.06, 0}));
   const Tensor dice = randint(-1, 3, {20'000}, {.device = device()});
   EXPECT_TRUE(has_values(one_hot(dice + 1, 4).sum(0), {5000, 5000, 5000, 5000}, {0.05, 0}));
   const Tensor order = randperm(1000, {.device = device()});

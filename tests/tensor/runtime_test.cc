@@ -70,5 +70,14 @@ TEST(Accessors, FollowStridesAndCountAsWrites) {
   EXPECT_REFUSED((Accessor<double, 2>(x)), "f32", "f64");
 }
 
+TEST(Accessors, OneThatIsKeptCannotSpoilAGradient) {
+  const Tensor x = full({1}, 2.0), w = ones({1}, {.requires_grad = true});
+  const Accessor<float, 1> writer(x);
+  const Tensor y = w * x;
+  writer(0) = 7;
+  y.backward();
+  EXPECT_TRUE(has_values(w.grad(), {2}));
+}
+
 }  // namespace
 }  // namespace sheaf::test

@@ -74,6 +74,8 @@ TEST_P(Tensors, Factories) {
   EXPECT_TRUE(has_values(full({2}, 0.5, here(DType::boolean)), {1, 1}));
   EXPECT_TRUE(has_values(full_like(values({1, 2}), 7), {7, 7}));
   EXPECT_TRUE(ones({2}, {.device = device(), .requires_grad = true}).requires_grad());
+  EXPECT_REFUSED(full({1}, 300, here(DType::u8)), "300", "u8");
+  EXPECT_REFUSED(zeros({1}, here(DType::i64)).fill_(NAN), "nan", "i64");
   EXPECT_REFUSED(arange(0, 5, 0), "arange", "steps of 0");
   EXPECT_REFUSED(ones({2}, {.dtype = DType::i32, .requires_grad = true}), "i32");
 }

@@ -27,8 +27,9 @@ class Generator {
 
 /// Seeds the default generator of every device. Without it, the seed is 0.
 void manual_seed(std::uint64_t seed);
-/// The generator that samplers on `device` use when given none. Each DataParallel replica has its own.
-Generator default_generator(Device device = {});
+/// The generator that samplers on `device` use when given none. Each replica of a DataParallel, and each rank's module
+/// in a DistributedDataParallel, has its own: give its number to reach it from outside.
+Generator default_generator(Device device = {}, std::optional<int> replica = {});
 
 struct RandomOptions {
   std::optional<DType> dtype = {};
@@ -44,6 +45,8 @@ Tensor rand_like(const Tensor& x, const RandomOptions& options = {});
 /// Standard normal.
 Tensor randn(const Shape& shape, const RandomOptions& options = {});
 Tensor randn_like(const Tensor& x, const RandomOptions& options = {});
+/// 1 with each of these chances and else 0, in their type.
+Tensor bernoulli(const Tensor& chances, const RandomOptions& options = {});
 /// Integers uniform on [low, high), i64 by default.
 Tensor randint(std::int64_t high, const Shape& shape, const RandomOptions& options = {});
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options = {});

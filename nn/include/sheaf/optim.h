@@ -30,7 +30,7 @@ class Optimizer {
   void set_lr(double lr);
   void set_lr(double lr, std::size_t group);
 
-  /// A copy of the rates and of each parameter's state, which `save` can write.
+  /// A copy of the options and of each parameter's state, which `save` can write.
   TensorDict state_dict() const;
   /// Takes a copy. If it throws, nothing has changed.
   void load_state_dict(const TensorDict& state);

@@ -41,6 +41,8 @@ Tensor log(const Tensor& x);
 Tensor log1p(const Tensor& x);
 Tensor log2(const Tensor& x);
 Tensor log10(const Tensor& x);
+/// `log(exp(a) + exp(b))`, with no overflow.
+Tensor logaddexp(const Tensor& a, const Tensor& b);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tan(const Tensor& x);

@@ -17,6 +17,11 @@ Tensor stack(std::initializer_list<Tensor> tensors, int dim = 0);
 /// A copy with `x` tiled `repeats[i]` times along axis `i`. Extra entries add leading axes.
 Tensor repeat(const Tensor& x, const Shape& repeats);
 
+/// A copy with each position along `dim` repeated `repeats` times in a row.
+Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, int dim);
+/// A copy moved `shift` places along `dim`, with what falls off one end coming in at the other.
+Tensor roll(const Tensor& x, std::int64_t shift, int dim);
+
 struct PadOptions {
   /// The result is [sequences, time, ...], not [time, sequences, ...].
   bool batch_first = false;

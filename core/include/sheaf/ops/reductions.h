@@ -8,6 +8,8 @@ namespace sheaf {
 
 /// Integers and bools give i64.
 Tensor sum(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
+/// Over all elements, or along one axis. Integers and bools give i64.
+Tensor prod(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
 Tensor mean(const Tensor& x, const Dims& dims = {}, ReduceOptions options = {});
 Tensor var(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
 /// PyTorch's `std`. Where it is 0, so is its gradient.
@@ -29,6 +31,9 @@ Tensor min(const Tensor& x);
 /// Along one axis, with the first position of the extreme, which gets the whole gradient.
 ValuesAndIndices max(const Tensor& x, int dim, ReduceOptions options = {});
 ValuesAndIndices min(const Tensor& x, int dim, ReduceOptions options = {});
+/// A real is not an axis: use `maximum` or `minimum`.
+void max(const Tensor& x, std::floating_point auto other) = delete;
+void min(const Tensor& x, std::floating_point auto other) = delete;
 /// The first position of the extreme, or of NaN. Without `dim`, in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
 Tensor argmin(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});

@@ -6,8 +6,9 @@
 
 namespace sheaf {
 
-/// Running sums along `dim`. Integers and bools give i64.
+/// Running sums and products along `dim`. Integers and bools give i64.
 Tensor cumsum(const Tensor& x, int dim);
+Tensor cumprod(const Tensor& x, int dim);
 
 struct GaeOptions {
   double gamma = 0.99;

@@ -13,6 +13,9 @@ Tensor reshape(const Tensor& x, const Shape& shape);
 /// Reshapes the axes from `start_dim` to `end_dim` into one.
 Tensor flatten(const Tensor& x, int start_dim = 0, int end_dim = -1);
 
+/// Divides one axis into several, of which one may be -1.
+Tensor unflatten(const Tensor& x, int dim, const Shape& sizes);
+
 /// Drops every axis of size 1.
 Tensor squeeze(const Tensor& x);
 /// Drops `dim` if its size is 1.

@@ -29,6 +29,17 @@ auto parameter_types() {
   }
 }
 
+template <class F, class Parameters, std::size_t... I>
+constexpr bool takes_some_prefix() {
+  if constexpr (std::is_invocable_v<F&, std::tuple_element_t<I, Parameters>...>) {
+    return true;
+  } else if constexpr (sizeof...(I) < std::tuple_size_v<Parameters>) {
+    return takes_some_prefix<F, Parameters, I..., sizeof...(I)>();
+  } else {
+    return false;
+  }
+}
+
 /// Converts the arguments and calls `f`, with as many parameters as there are arguments, so that defaults apply.
 template <class Parameters, std::size_t... I, class F>
 Value call_with_prefix(F& f, Arguments arguments) {
@@ -54,7 +65,11 @@ Value call_with_values(F& f, Arguments arguments) {
   if constexpr (requires { f.call(arguments); }) {
     return f.call(arguments);
   } else {
-    return call_with_prefix<typename decltype(parameter_types<std::remove_const_t<F>>())::type>(f, arguments);
+    using Parameters = typename decltype(parameter_types<std::remove_const_t<F>>())::type;
+    static_assert(takes_some_prefix<F, Parameters>(),
+                  "a module needs a const operator() that takes its arguments by value or by const reference, and a "
+                  "lambda must not be mutable");
+    return call_with_prefix<Parameters>(f, arguments);
   }
 }
 
@@ -119,8 +134,9 @@ class AnyModule : public Module, public detail::CallableWithValues<AnyModule> {
   template <class F>
   requires(!std::same_as<F, AnyModule>) AnyModule(F callable)
       : model_(std::make_unique<Model<F>>(std::move(callable))) {}
+  /// Moving copies too, as it does for Module, so that none is ever empty.
   AnyModule(const AnyModule& other) : Module(other), model_(other.model_->copy()) {}
-  AnyModule(AnyModule&&) noexcept = default;
+
   AnyModule& operator=(AnyModule other) noexcept {
     Module::operator=(other);
     model_ = std::move(other.model_);

@@ -58,6 +58,8 @@ class Members {
 
   /// True during `clone`. A module that only refers to a child must first take a copy of it.
   virtual bool is_cloning() const { return false; }
+  /// True during `to(dtype)`. A module leaves out what must keep its type.
+  virtual bool is_converting() const { return false; }
 
  protected:
   ~Members() = default;

@@ -35,7 +35,6 @@ class LayerNorm : public Module {
 struct RunningNormOptions {
   double eps = 1e-8;
   Device device = {};
-  DType dtype = DType::f32;
 };
 
 /// Normalises each feature by the mean and variance of all that `update` has seen, which start at 0 and 1. Calling the
@@ -47,7 +46,7 @@ class RunningNorm : public Module {
   template <detail::Integer T>
   explicit RunningNorm(T features, const RunningNormOptions& options = {}) : RunningNorm(Shape{features}, options) {}
 
-  /// `(x - mean) / scale()`.
+  /// `(x - mean) / scale()`, in `x`'s type.
   Tensor operator()(const Tensor& x) const;
   /// Takes in a batch, with any leading axes. Does not wait for the device.
   void update(const Tensor& x) const;
@@ -57,7 +56,7 @@ class RunningNorm : public Module {
   void members(Members& member) override;
   std::string describe() const override;
 
-  /// Buffers.
+  /// Buffers. They stay f64, whatever `to` is asked, since late updates are too small for f32 to take in.
   Tensor mean, var, count;
 
  private:

@@ -5,7 +5,9 @@
 
 namespace sheaf::detail {
 [[noreturn]] void refuse_distribution_keys(const Keys& in_keys);
-}
+/// The distribution's argument at `position`, which is 0 or 1.
+Tensor distribution_argument(const TensorDict& td, const Keys& in_keys, std::size_t position);
+}  // namespace sheaf::detail
 
 namespace sheaf::nn {
 
@@ -27,7 +29,8 @@ struct ProbabilisticOptions {
 ///
 ///     ProbabilisticTensorDictModule<dist::TanhNormal> act({"loc", "scale"}, "action", {.return_log_prob = true});
 ///
-/// The keys are the distribution's arguments, in order. Samples carry gradients where the distribution has `rsample`.
+/// A key whose last name is loc, scale, logits, probs or mask goes to that argument, and any other by its position.
+/// Samples carry gradients where the distribution has `rsample`.
 template <class Distribution>
 class ProbabilisticTensorDictModule : public KeyedModule {
  public:
@@ -44,9 +47,10 @@ class ProbabilisticTensorDictModule : public KeyedModule {
   /// For the log-probability of a stored action, or the entropy.
   Distribution get_dist(const TensorDict& td) const {
     if constexpr (takes_one) {
-      if (in_keys_.size() == 1) return Distribution(td[in_keys_[0]], options_);
+      if (in_keys_.size() == 1) return Distribution(detail::distribution_argument(td, in_keys_, 0), options_);
     }
-    return Distribution(td[in_keys_[0]], td[in_keys_[1]], options_);
+    return Distribution(detail::distribution_argument(td, in_keys_, 0), detail::distribution_argument(td, in_keys_, 1),
+                        options_);
   }
 
   Keys in_keys() const override { return in_keys_; }
