@@ -26,3 +26,9 @@ target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)
 # On x86, GCC interleaves independent chains only when asked.
 set_source_files_properties(cpu/extractor.cc PROPERTIES
   COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure>")
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  # These checks force every inlined vector into memory, and a kernel file then takes many minutes to compile.
+  target_compile_options(sheaf_cpu PRIVATE -fno-sanitize-address-use-after-scope)
+  set_property(SOURCE cpu/extractor.cc cpu/fused.cc cpu/map.cc APPEND PROPERTY
+    COMPILE_OPTIONS -fno-sanitize=null,alignment,object-size,pointer-overflow)
+endif()

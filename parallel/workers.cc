@@ -6,7 +6,8 @@
 
 namespace sheaf::detail {
 
-Workers::Workers(std::size_t count) : errors_(count) {
+Workers::Workers(std::size_t count) {
+  errors_.resize(count);
   try {
     for (std::size_t index = 1; index < count; ++index) threads_.emplace_back([this, index] { serve(index); });
   } catch (const std::system_error& error) {

@@ -249,7 +249,8 @@ Value TensorDict::get(const Key& key) const { return entry_at("get", *this, key.
 
 Value TensorDict::get(const Key& key, Value fallback) const {
   const Value* value = find_entry(*this, key.path());
-  return value != nullptr ? *value : std::move(fallback);
+  if (value != nullptr) return *value;
+  return fallback;
 }
 
 List TensorDict::rows(const Key& key) const {

@@ -60,8 +60,8 @@ const KeyedModule& keyed(const AnyModule& step) { return static_cast<const Keyed
 
 }  // namespace
 
-TensorDictModule::TensorDictModule(AnyModule module, Keys in_keys, Keys out_keys)
-    : module_(std::move(module)), in_keys_(std::move(in_keys)), out_keys_(std::move(out_keys)) {}
+TensorDictModule::TensorDictModule(const AnyModule& module, Keys in_keys, Keys out_keys)
+    : module_(module), in_keys_(std::move(in_keys)), out_keys_(std::move(out_keys)) {}
 
 Keys TensorDictModule::out_keys() const {
   Keys keys = out_keys_;

@@ -103,7 +103,7 @@ std::tuple<Tensor, nn::LSTM::State> nn::LSTM::operator()(const Tensor& x, const 
                                                          const std::optional<Tensor>& reset) const {
   auto [h, c] = state.value_or(State());
   Tensor outputs = run(x, h, c, reset.value_or(Tensor()));
-  return {std::move(outputs), {std::move(h), std::move(c)}};
+  return {std::move(outputs), State(std::move(h), std::move(c))};
 }
 
 std::tuple<Tensor, Tensor> nn::GRU::operator()(const Tensor& x, const std::optional<Tensor>& state,

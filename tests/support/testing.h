@@ -32,11 +32,13 @@ class OnEachBackEnd : public testing::TestWithParam<BackEnd> {
 
 std::string back_end_name(const testing::TestParamInfo<BackEnd>& info);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` is being declared.
 /// Declares `Suite` for TEST_P. Its tests are named like `Each/Suite.Test/cuda`.
 #define SHEAF_SUITE_ON_EACH_BACK_END(Suite)                                                                           \
   class Suite : public ::sheaf::test::OnEachBackEnd {};                                                               \
   INSTANTIATE_TEST_SUITE_P(Each, Suite, ::testing::Values(::sheaf::test::BackEnd::cpu, ::sheaf::test::BackEnd::cuda), \
                            ::sheaf::test::back_end_name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The path of a file in tests/fixtures. The build copies that folder beside the test programs, so that they also run
 /// on another machine.

@@ -10,7 +10,7 @@ namespace sheaf::nn {
 /// over the keys, a Dict or TensorDict gives them by name, and the key "_" drops a result.
 class TensorDictModule : public KeyedModule {
  public:
-  TensorDictModule(AnyModule module, Keys in_keys, Keys out_keys);
+  TensorDictModule(const AnyModule& module, Keys in_keys, Keys out_keys);
 
   const AnyModule& module() const { return module_; }
   /// A copy that writes only these of the out keys.
