@@ -21,7 +21,7 @@ using namespace detail;
   Tensor name(const Operand& a, const Operand& b) { return map(MapOp::name, {a, b}); }
 
 SHEAF_UNARY_OPS(SHEAF_DEFINE_UNARY)
-SHEAF_BINARY_OPS(SHEAF_DEFINE_BINARY)  // NOLINT(readability-inconsistent-declaration-parameter-name)
+SHEAF_BINARY_OPS(SHEAF_DEFINE_BINARY)
 
 namespace {
 

@@ -85,6 +85,7 @@ void run_ranks(const std::vector<Device>& devices, const std::function<void(cons
                double timeout_seconds) {
   Post post;
   std::vector<std::jthread> threads;
+  threads.reserve(devices.size());
   for (const Device device : devices) {
     threads.emplace_back([&, device, rank = static_cast<int>(threads.size())] {
       auto transport = std::make_unique<ThreadTransport>(post);

@@ -66,10 +66,7 @@ class Value {
   /// none.
   Value() = default;
   template <class T>
-  requires detail::Valuable<std::remove_cvref_t<T>> Value(
-      T&& value) {  // NOLINT(bugprone-forwarding-reference-overload)
-    assign(std::forward<T>(value));
-  }
+  requires detail::Valuable<std::remove_cvref_t<T>> Value(T&& value) { assign(std::forward<T>(value)); }
   Value(const Value&);
   Value(Value&&) noexcept;
   Value& operator=(const Value&) &;
@@ -180,7 +177,8 @@ void Value::assign(Given&& given) {
     for (const auto& [key, value] : given) dict.set(key, value);
   } else if constexpr (detail::StdRange<T>) {
     List& list = held_.emplace<List>();
-    for (const typename T::value_type& element : given) list.push_back(element);
+    // The cast is for vector<bool>, whose elements are proxies.
+    for (const auto& element : given) list.push_back(static_cast<const typename T::value_type&>(element));
   } else {
     held_.emplace<Tuple>(std::apply([](const auto&... elements) { return Tuple::of(elements...); }, given));
   }
