@@ -26,7 +26,10 @@ target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)
 # On x86, GCC interleaves independent chains only when asked.
 set_source_files_properties(cpu/extractor.cc PROPERTIES
   COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure>")
-if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+if(CMAKE_BUILD_TYPE STREQUAL "Threads")
+  # A Pack starts undefined on purpose, which GCC notices when it optimises less.
+  target_compile_options(sheaf_cpu PRIVATE -Wno-maybe-uninitialized)
+elseif(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # These checks force every inlined vector into memory, and a kernel file then takes many minutes to compile.
   target_compile_options(sheaf_cpu PRIVATE -fno-sanitize-address-use-after-scope)
   set_property(SOURCE cpu/extractor.cc cpu/fused.cc cpu/map.cc APPEND PROPERTY

@@ -99,7 +99,12 @@ class InjectedNccl : public OnSeveralGpus {
   void SetUp() override {
     OnSeveralGpus::SetUp();
     for (const Device where : devices()) buffers_.push_back(ones({2}, {.device = where}));
-    resources_ = counters().resources;
+    resources_ = resources_in_use();
+  }
+
+  static std::int64_t resources_in_use() {
+    for (const Device where : devices()) empty_cache(where);
+    return counters().resources;
   }
 
   // A new communicator works, and nothing is left of the old one.
@@ -107,7 +112,7 @@ class InjectedNccl : public OnSeveralGpus {
     if (IsSkipped()) return;
     detail::make_nccl_communicator(devices())->reduce(buffers_);
     EXPECT_EQ(buffers_[0].to_vector<float>()[1], gpu::device_count());
-    EXPECT_EQ(counters().resources, resources_);
+    EXPECT_EQ(resources_in_use(), resources_);
   }
 
   std::vector<Tensor> buffers_;
