@@ -64,10 +64,11 @@ struct ReplicaSet::Call {
 };
 
 ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen,
-                       MirrorOptions mirror_options)
+                       MirrorOptions mirror_options, std::shared_ptr<std::recursive_mutex> mutex)
     : devices(checked(device_list)),
       options(std::move(chosen)),
       mirror_options_(mirror_options),
+      mutex_(std::move(mutex)),
       communicator_(devices[0].is_cuda() && devices.size() > 1 ? make_nccl_communicator(devices)
                                                                : make_host_communicator()),
       workers_(devices.size()) {
@@ -120,7 +121,7 @@ void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::functi
 std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> shards,
                                    const std::function<Value(Value, std::size_t)>& body, Exchange exchange) {
   refuse_nesting();
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(*mutex_);
   mirror_module(module);
   mirror_->refresh(*communicator_);
 
@@ -153,7 +154,7 @@ std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> 
 
 void ReplicaSet::backward(Call& call, Backward& pass) {
   refuse_nesting();
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(*mutex_);
   Mirror& mirror = *call.mirror;
   mirror.clear_gradients();
 

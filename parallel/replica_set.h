@@ -18,8 +18,10 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   /// Runs the devices' backward passes by calling its second argument, and returns each source's gradient.
   using Exchange = std::function<PoolVector<Tensor>(Mirror&, const std::function<void()>&)>;
 
+  /// Calls hold `mutex`. A rank passes its group's, since two locks would be taken in both orders.
   ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen,
-             MirrorOptions mirror_options = {});
+             MirrorOptions mirror_options = {},
+             std::shared_ptr<std::recursive_mutex> mutex = std::make_shared<std::recursive_mutex>());
 
   /// Returns `body(shard, index)` from each worker that has a shard. `module` may be null. Without an `exchange`, the
   /// gradients are summed over the devices.
@@ -37,7 +39,7 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   void backward(Call& call, Backward& pass);
 
   MirrorOptions mirror_options_;
-  std::mutex mutex_;
+  std::shared_ptr<std::recursive_mutex> mutex_;
   std::unique_ptr<Communicator> communicator_;
   /// A graph keeps the one that it was made with.
   std::shared_ptr<Mirror> mirror_;

@@ -108,7 +108,7 @@ struct Ranks::State {
     if (where.is_cuda()) world.connect_gpus();
     if (!replica || replica->devices[0] != where) {
       replica = std::make_shared<ReplicaSet>(std::vector{where}, parallel::DataParallelOptions(),
-                                             MirrorOptions{world.rank(), options.bucket_bytes});
+                                             MirrorOptions{world.rank(), options.bucket_bytes}, world.mutex());
     }
     return std::any_of(notes.begin(), notes.end(), [](const std::string& note) { return note[0] == '1'; });
   }

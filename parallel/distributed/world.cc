@@ -34,7 +34,7 @@ World::World(std::unique_ptr<Transport> transport, const parallel::ProcessGroupO
 World::~World() { leave(); }
 
 bool World::leave() noexcept {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const std::unique_lock lock(*mutex_, std::try_to_lock);
   if (!lock || !failure_.empty()) return false;
   try {
     failure_ = "this rank has left";
@@ -46,7 +46,7 @@ bool World::leave() noexcept {
 }
 
 std::unique_lock<std::recursive_mutex> World::enter(const char* op) {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(*mutex_);
   if (!failure_.empty()) fail("{}: the group is broken, so restart the job; the cause was: {}", op, failure_);
   return lock;
 }

@@ -24,6 +24,7 @@ class World {
 
   /// Hold this for the whole of a collective call. Throws once the group is broken.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> enter(const char* op);
+  const std::shared_ptr<std::recursive_mutex>& mutex() const { return mutex_; }
 
   /// Runs `prepare`, and returns what it gave on each rank. If it throws on any, all throw.
   std::vector<std::string> roll_call(const std::string& op, const std::function<std::string()>& prepare);
@@ -51,7 +52,7 @@ class World {
   std::unique_ptr<GpuCollectives> gpu_;
   std::chrono::duration<double> timeout_;
   Device device_;
-  std::recursive_mutex mutex_;
+  std::shared_ptr<std::recursive_mutex> mutex_ = std::make_shared<std::recursive_mutex>();
   /// Why the group is broken, if it is.
   std::string failure_;
   bool has_started_collectives_ = false;
