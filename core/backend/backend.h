@@ -67,7 +67,7 @@ struct Gemm {
   bool accumulate = false;
 };
 
-enum class IndexMode : std::uint8_t { read, write, add };
+enum class IndexMode : std::uint8_t { read, write, add };  // `add` never gets half precision.
 
 /// Moves elements between a dense tensor and scattered places of an indexed one.
 ///

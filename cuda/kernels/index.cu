@@ -127,8 +127,10 @@ void add(const Queue& queue, const Indexed& job) {
   launch(job.op, queue, grid_for(queue, starts.numel), list_slices_kernel, IndexLoop(job, starts, queue.gpu.fault()),
          sorter.pairs());
   sorter.sort(job.op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(extent))));
-  const auto kernel =
-      with_type(job.loop.operands[0].dtype, [](auto type) { return &add_slices_kernel<decltype(type)>; });
+  const auto kernel = with_type(job.loop.operands[0].dtype, [](auto type) {
+    using T = decltype(type);
+    return &add_slices_kernel<std::conditional_t<HalfPrecision<T>, float, T>>;  // `core` has widened those.
+  });
   launch(job.op, queue, grid_for(queue, job.loop.numel), kernel, StridedLoop<2>(within), sorter.pairs(), starts.numel);
 }
 
