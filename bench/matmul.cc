@@ -1,5 +1,4 @@
-// Linear layers, as rows by outputs by inputs. The CPU back end's choice between its own kernel and oneDNN rests on
-// these.
+// Linear layers, as rows by outputs by inputs. They fall on both sides of the CPU back end's switch to oneDNN.
 
 #include "bench/workloads.h"
 

@@ -4,6 +4,7 @@ Run it with `./dev bench --peers`. Only large workloads are here: on those, PyTo
 kernels, and Python adds almost nothing. The two sides take turns, and each gets its best round.
 """
 
+import ctypes
 import json
 import subprocess
 import sys
@@ -60,7 +61,15 @@ def time_torch(run: Step) -> float:
     return 1e6 * seconds / calls
 
 
+def keep_freed_memory() -> None:
+    """Stops glibc from handing freed blocks back at once, which would charge PyTorch for page faults at random."""
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
 def main(program: str) -> None:
+    keep_freed_memory()
     torch.set_num_threads(1)
     print(f"| Workload | sheaf, µs | PyTorch {torch.__version__}, µs | Ratio |\n| --- | --- | --- | --- |")
     workloads = [

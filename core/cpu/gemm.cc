@@ -24,7 +24,7 @@ void multiply_with_onednn(const Gemm& job) {
   if (status != dnnl_success) fail("matmul: oneDNN failed with status {}", static_cast<int>(status));
 }
 
-/// Where bench/matmul.cc shows oneDNN ahead of our kernel.
+/// Below this our kernel is about level with oneDNN or ahead, and spares its allocations and its slow first call.
 bool is_large(const Gemm& job) {
   return std::min({job.m, job.n, job.k}) > 64 && job.m * job.n * job.k > std::int64_t{1} << 22;
 }
