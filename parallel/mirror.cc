@@ -67,14 +67,18 @@ void Mirror::refresh(Communicator& communicator) {
 
 void Mirror::clear_gradients() {
   follow_requires_grad();
-  // Room is kept for all that has ever been trained, so that freezing and thawing at each step allocates nothing.
-  bool lacks_room = false;
-  for (std::size_t s = 0; s < sources_.size(); ++s)
-    lacks_room = lacks_room || (impl(copy(s, 0)).leaf && !gradients_.has(s));
-  if (lacks_room) {
-    std::vector<Tensor> trained;
-    for (std::size_t s = 0; s < sources_.size(); ++s) trained.push_back(impl(copy(s, 0)).leaf ? sources_[s] : Tensor());
+  const auto needs_room = [&](std::size_t s) {
+    return sources_[s].requires_grad() || (options_.keeps_room && impl(copy(s, 0)).leaf);
+  };
+  bool fits = true;
+  for (std::size_t s = 0; s < sources_.size(); ++s) fits = fits && needs_room(s) == gradients_.has(s);
+  if (!fits) {
+    std::vector<Tensor> trained(sources_.size());
+    for (std::size_t s = 0; s < sources_.size(); ++s) {
+      if (needs_room(s)) trained[s] = sources_[s];
+    }
     gradients_ = Buckets(trained, devices_, options_.gradient_bucket_bytes);
+    for (const Tensor& own : copies_) own.set_grad({});
   }
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     for (std::size_t d = 0; gradients_.has(s) && d < devices_.size(); ++d) {

@@ -13,6 +13,9 @@ struct MirrorOptions {
   /// The first device's Replica::index.
   int first_index = 0;
   std::size_t gradient_bucket_bytes = SIZE_MAX;
+  /// Keeps room for all that has ever been trained, so that freezing and thawing at each step allocates nothing. Ranks
+  /// cannot, since their pasts may differ.
+  bool keeps_room = true;
 };
 
 /// Each device's copy of a module's parameters and buffers, and of their gradients.

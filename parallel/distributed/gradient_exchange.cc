@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "core/fail.h"
 #include "sheaf/autograd.h"
 
 namespace sheaf::detail {
 namespace {
-
-constexpr const char* op = "DistributedDataParallel's backward pass";
 
 class BucketQueue {
  public:
@@ -57,10 +56,20 @@ class BucketQueue {
 
 }  // namespace
 
-PoolVector<Tensor> exchange_gradients(World& world, Mirror& mirror, double weight,
+PoolVector<Tensor> exchange_gradients(World& world, Mirror& mirror, std::uint64_t call, double weight,
                                       const std::function<void()>& backward) {
-  const auto lock = world.enter(op);
+  const std::string op = fmt::format("DistributedDataParallel's backward pass of call {}", call);
+  const auto lock = world.enter(op.c_str());
   const std::size_t count = mirror.sources().size();
+  // No bucket leaves before all ranks are known to be in the same pass, with the same buckets.
+  const std::vector<std::string> trained = world.roll_call(op, [&] {
+    std::string flags;
+    for (std::size_t source = 0; source < count; ++source) flags += mirror.gradients().has(source) ? '1' : '0';
+    return flags;
+  });
+  for (std::size_t rank = 1; rank < trained.size(); ++rank) {
+    if (trained[rank] != trained[0]) fail("{}: rank 0 and rank {} have frozen different parameters", op, rank);
+  }
   BucketQueue queue(world, mirror, weight);
   const std::vector<std::string> used = world.roll_call(op, [&] {
     try {

@@ -10,7 +10,7 @@ namespace sheaf::detail {
 ///
 /// A bucket leaves as soon as its gradients and those of all earlier buckets are complete, while the pass goes on. The
 /// order is fixed because every rank must start the same collectives in the same order, whatever its graph is like.
-PoolVector<Tensor> exchange_gradients(World& world, Mirror& mirror, double weight,
+PoolVector<Tensor> exchange_gradients(World& world, Mirror& mirror, std::uint64_t call, double weight,
                                       const std::function<void()>& backward);
 
 }  // namespace sheaf::detail

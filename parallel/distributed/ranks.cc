@@ -68,9 +68,14 @@ void take_first_ranks(World& world, const std::vector<Tensor>& tensors) {
   for (std::size_t i = 0; world.rank() != 0 && i < tensors.size(); ++i) tensors[i].copy_(buffers[i]);
 }
 
-std::uint64_t stamp_of(const std::vector<Tensor>& tensors) {
-  return std::transform_reduce(tensors.begin(), tensors.end(), std::uint64_t{0}, std::plus(),
-                               [](const Tensor& x) { return impl(x).storage->version(); });
+/// Changes whenever `x` does, or is moved.
+using Stamp = std::pair<const void*, std::uint64_t>;
+
+std::vector<Stamp> stamps_of(const std::vector<Tensor>& tensors) {
+  std::vector<Stamp> stamps;
+  stamps.reserve(tensors.size());
+  for (const Tensor& x : tensors) stamps.emplace_back(impl(x).data, impl(x).storage->version());
+  return stamps;
 }
 
 }  // namespace
@@ -79,11 +84,14 @@ struct Ranks::State {
   parallel::ProcessGroup group;
   parallel::DistributedOptions options;
   std::shared_ptr<ReplicaSet> replica = {};
-  /// The buffers' stamp when they last were the same on all ranks.
-  std::uint64_t buffers_stamp = 0;
+  /// Tells this module from others in the group, once the ranks have agreed on it.
+  std::uint64_t number = 0;
+  /// The buffers' stamps when they last were the same on all ranks.
+  std::vector<Stamp> stamps = {};
 
-  /// Checks that the ranks have the same module. Returns whether any has changed a buffer.
-  bool agree_on(const nn::Module& module, const char* when) {
+  /// Checks that the ranks have the same module. Returns the buffers that any has changed.
+  std::vector<Tensor> agree_on(const nn::Module& module, const std::string& when) {
+    const std::vector<Tensor> buffers = module.buffers();
     World& world = WorldAccess::world_of(group);
     std::optional<Device> device;
     // The whole description travels only when the short one differs.
@@ -96,11 +104,14 @@ struct Ranks::State {
         device = x.device();
       });
       lines = describe_tensors(module);
-      return fmt::format("{:d}{} {}", stamp_of(module.buffers()) != buffers_stamp, std::hash<std::string>()(lines),
-                         options.bucket_bytes);
+      std::string note = fmt::format("{} {}:", std::hash<std::string>()(lines), options.bucket_bytes);
+      const std::vector<Stamp> now = stamps_of(buffers);
+      for (std::size_t i = 0; i < now.size(); ++i) note += i < stamps.size() && now[i] == stamps[i] ? '0' : '1';
+      return note;
     });
+    const std::size_t flags = notes[0].find(':') + 1;
     if (std::any_of(notes.begin(), notes.end(),
-                    [&](const std::string& note) { return note.substr(1) != notes[0].substr(1); })) {
+                    [&](const std::string& note) { return !note.starts_with(notes[0].substr(0, flags)); })) {
       require_same_lines(
           world.roll_call(when, [&] { return fmt::format("{}buckets of {} bytes\n", lines, options.bucket_bytes); }));
     }
@@ -108,9 +119,15 @@ struct Ranks::State {
     if (where.is_cuda()) world.connect_gpus();
     if (!replica || replica->devices[0] != where) {
       replica = std::make_shared<ReplicaSet>(std::vector{where}, parallel::DataParallelOptions(),
-                                             MirrorOptions{world.rank(), options.bucket_bytes}, world.mutex());
+                                             MirrorOptions{world.rank(), options.bucket_bytes, false}, world.mutex());
     }
-    return std::any_of(notes.begin(), notes.end(), [](const std::string& note) { return note[0] == '1'; });
+    if (number == 0) number = world.next_number();
+    std::vector<Tensor> changed;
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      if (std::any_of(notes.begin(), notes.end(), [&](const std::string& note) { return note[flags + i] == '1'; }))
+        changed.push_back(buffers[i]);
+    }
+    return changed;
   }
 };
 
@@ -126,26 +143,28 @@ void Ranks::align(const nn::Module& module) const {
   state_->agree_on(module, "DistributedDataParallel's constructor");
   take_first_ranks(world, module.parameters());
   take_first_ranks(world, module.buffers());
-  state_->buffers_stamp = stamp_of(module.buffers());
+  state_->stamps = stamps_of(module.buffers());
 }
 
 Value Ranks::run(const nn::Module& module, const Value& input, const std::function<Value(const Value&)>& body) const {
   World& world = WorldAccess::world_of(state_->group);
   if (world.size() == 1 || !is_grad_enabled()) return body(input);
-  constexpr const char* when = "DistributedDataParallel's forward pass";
-  const auto lock = world.enter(when);
-  if (state_->agree_on(module, when) && state_->options.broadcast_buffers) {
-    take_first_ranks(world, module.buffers());
-    state_->buffers_stamp = stamp_of(module.buffers());
+  const auto lock = world.enter(op);
+  const std::vector<Tensor> changed =
+      state_->agree_on(module, fmt::format("DistributedDataParallel's forward pass of module {}", state_->number));
+  const std::uint64_t call = world.next_number();
+  if (!changed.empty() && state_->options.broadcast_buffers) {
+    take_first_ranks(world, changed);
+    state_->stamps = stamps_of(module.buffers());
   }
 
   // The weight is known only after the roll call, and the backward pass needs it later still.
   const auto weight = std::make_shared<double>();
-  const auto exchange = [group = state_->group, weight](Mirror& mirror, const std::function<void()>& backward) {
-    return exchange_gradients(WorldAccess::world_of(group), mirror, *weight, backward);
+  const auto exchange = [group = state_->group, call, weight](Mirror& mirror, const std::function<void()>& backward) {
+    return exchange_gradients(WorldAccess::world_of(group), mirror, call, *weight, backward);
   };
   Value result;
-  const auto reports = world.roll_call(when, [&] {
+  const auto reports = world.roll_call(fmt::format("DistributedDataParallel's call {}", call), [&] {
     const std::int64_t rows = rows_in(input, state_->options.dim).value_or(1);
     result = state_->replica->run(
         &module, {input}, [&](const Value& own, std::size_t /*index*/) { return body(own); }, exchange)[0];

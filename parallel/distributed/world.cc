@@ -86,6 +86,9 @@ std::vector<std::string> World::roll_call(const std::string& op, const std::func
   } catch (const std::exception& error) {
     own = message_of(failed, op, error.what());
     own_error = std::current_exception();
+  } catch (...) {
+    own = message_of(failed, op, "it threw something that is not a std::exception");
+    own_error = std::current_exception();
   }
   transport_->send_to_others(own);
 
@@ -112,7 +115,7 @@ std::vector<std::string> World::roll_call(const std::string& op, const std::func
     const std::string reason =
         fmt::format("rank 0 is in {} but rank {} is in {}; all must make the same calls in the same order",
                     op_of(messages[0]), other, op_of(messages[other]));
-    // A backward pass has started collectives that the others will never match.
+    // A backward pass cannot be run again, and may have started collectives that the others will never match.
     if (std::any_of(messages.begin(), messages.end(),
                     [](const std::string& m) { return op_of(m).find("backward") != std::string::npos; }))
       give_up(op, reason);

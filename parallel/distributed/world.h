@@ -29,6 +29,9 @@ class World {
   /// Runs `prepare`, and returns what it gave on each rank. If it throws on any, all throw.
   std::vector<std::string> roll_call(const std::string& op, const std::function<std::string()>& prepare);
 
+  /// The same on all ranks, if they ask just after a roll call. It tells one module or call from another.
+  std::uint64_t next_number() { return ++numbers_; }
+
   /// Throws unless this rank can send `x`.
   void check_device(const char* op, const Tensor& x) const;
   /// Brings up NCCL if it is not yet. All ranks call this before their first collective on a GPU.
@@ -56,6 +59,7 @@ class World {
   /// Why the group is broken, if it is.
   std::string failure_;
   bool has_started_collectives_ = false;
+  std::uint64_t numbers_ = 0;
   /// Half-precision host tensors, and the f32 copies that travel for them.
   std::vector<std::pair<Tensor, Tensor>> widened_;
 };

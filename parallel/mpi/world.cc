@@ -135,7 +135,11 @@ parallel::ProcessGroup start(const parallel::ProcessGroupOptions& options) {
   int was_started = 0, threading = 0;
   MPI_Initialized(&was_started);
   if (was_started == 0 && launched_processes() == 0) return parallel::ProcessGroup(options);
-  if (was_started == 0) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
+  if (was_started == 0) {
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
+    // Open MPI raises the errors of a non-blocking collective here, whatever its communicator.
+    check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+  }
   auto transport = std::make_unique<MpiTransport>();
   if (transport->size == 1 && launched_processes() > 1) {
     fail("mpi::world: {} processes were launched but MPI sees one; use this MPI's own mpirun, or srun --mpi=pmix",

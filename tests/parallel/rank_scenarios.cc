@@ -22,18 +22,19 @@ struct Moody : nn::Module {
     member("spare", spare);
     member("never", never);
     member("offset", offset);
+    member("gain", gain);
   }
 
   Tensor operator()(const Tensor& x) const {
     const float first = x.numel() > 0 ? x[0].item<float>() : 0;
     if (first == 13) throw std::domain_error("unlucky");
-    const Tensor copy = x.clone(), y = (first < 0 ? spare : weight) * copy + offset;
+    const Tensor copy = x.clone(), y = (first < 0 ? spare : weight) * gain * copy + offset;
     if (first == 17) copy.zero_();
     return y.mean();
   }
 
   nn::Parameter weight{ones({1})}, spare{ones({1}, {.dtype = DType::f16})}, never{ones({1})};
-  Tensor offset = zeros({1});
+  Tensor offset = zeros({1}), gain = ones({1});
 };
 
 Tensor rows(const ProcessGroup& group, std::int64_t count, double value) {
@@ -132,6 +133,18 @@ void unused_parameters_buffers_and_empty_ranks(const ProcessGroup& group) {
   EXPECT_FALSE(module.never.grad().defined());
   EXPECT_TRUE(has_values(module.offset, {5}));
 
+  // Only rank 0 moves its module, which makes it forget that `spare` was ever trained.
+  module.spare.requires_grad_(false);
+  for (const Device device : {Device::cpu(9), group.device()}) {
+    if (group.rank() == 0) module.to(device);
+  }
+  // A buffer that changes between two calls leaves alone another that the first call saved.
+  module.zero_grad();
+  const Tensor first = shared(rows(group, 1, 2));
+  module.offset += 0;
+  (first + shared(rows(group, 1, 3))).backward();
+  EXPECT_TRUE(has_values(module.weight.grad(), {5}));
+
   const NoGrad no_grad;
   for (int call = 0; call < group.rank(); ++call) EXPECT_TRUE(has_values(shared(rows(group, 1, 1)), {6}));
 }
@@ -144,6 +157,8 @@ void disagreements_are_named(const ProcessGroup& group) {
   const DistributedDataParallel shared(module, group);
   module.never.requires_grad_(!is_odd);
   EXPECT_REFUSED(shared(rows(group, 1, 1)), "\"never\", trained", "rank 1");
+  const DistributedDataParallel one(Moody(group), group), other(Moody(group), group);
+  EXPECT_REFUSED((is_odd ? one : other)(rows(group, 1, 1)), "rank 1 is in", "forward pass of module");
   EXPECT_REFUSED(is_odd ? group.gather(1) : group.all_reduce(1), "all_reduce", "rank 1 is in gather");
   EXPECT_REFUSED(group.all_reduce(Dict{{"k", rows(group, is_odd ? 2 : 1, 0)}}), "\"k\"", "[1]", "[2]", "rank 1");
   EXPECT_REFUSED(group.all_reduce(Dict{{is_odd ? "b" : "a", 1}}), "\"a\"", "missing on rank 1");

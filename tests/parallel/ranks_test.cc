@@ -59,6 +59,14 @@ TEST(HostRanks, ASkippedBackwardPassBreaksTheGroup) {
   });
 }
 
+TEST(HostRanks, BackwardPassesOfDifferentCallsNeverMix) {
+  run_ranks(std::vector<Device>(2), [](const ProcessGroup& group) {
+    const parallel::DistributedDataParallel shared(nn::Linear(1, 1), group);
+    const Tensor first = shared(ones({1})), second = shared(ones({1}));
+    EXPECT_REFUSED((group.rank() == 0 ? first : second).backward(), "rank 1 is in", "backward pass of call");
+  });
+}
+
 TEST(HostRanks, ABucketLeavesWhileTheBackwardPassGoesOn) {
   run_ranks(std::vector<Device>(2), [](const ProcessGroup& group) {
     using Tensors = Function::Tensors;
