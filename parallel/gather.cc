@@ -73,13 +73,6 @@ class Gather {
     }
   }
 
-  static int axis_of(const Shape& shape, const Place& place) {
-    if (place.dim < -shape.size() || place.dim >= shape.size()) {
-      fail("gather: {} has shape {}, so it has no axis {}; give this path a rule", place.name(), shape, place.dim);
-    }
-    return place.dim < 0 ? place.dim + shape.size() : place.dim;
-  }
-
   /// Shapes must match, except along `free_axis` if that is not -1.
   std::vector<Tensor> moved_tensors(const Nodes& nodes, const Place& place, int free_axis) const {
     const Shape first = nodes[0]->get_if<Tensor>()->shape();
@@ -99,7 +92,7 @@ class Gather {
   Tensor join_tensors(const Nodes& nodes, const Place& place) const {
     const Shape shape = nodes[0]->get_if<Tensor>()->shape();
     if (shape.empty()) return stack(moved_tensors(nodes, place, -1));
-    const int axis = axis_of(shape, place);
+    const int axis = place.axis_in(shape);
     const std::vector<Tensor> tensors = moved_tensors(nodes, place, axis);
     return tensors.size() == 1 ? tensors[0] : cat(tensors, axis);
   }
@@ -190,7 +183,7 @@ class Gather {
   TensorDict join_tensordicts(const Nodes& nodes, const Place& place) const {
     require_same_keys(nodes, place);
     const TensorDict& first = *nodes[0]->get_if<TensorDict>();
-    const int axis = axis_of(first.batch_size(), place);
+    const int axis = place.axis_in(first.batch_size());
     Dict ruled;
     for (const Item& item : entries_of(first)) {
       Place below = place / item.key;

@@ -89,6 +89,14 @@ Place Place::below_list() const {
   return same;
 }
 
+int Place::axis_in(const Shape& shape) const {
+  if (dim < -shape.size() || dim >= shape.size()) {
+    fail("{}: {} has shape {}, so it has no axis {}; give this path a rule", name_of(book_->direction_), name(), shape,
+         dim);
+  }
+  return dim < 0 ? dim + shape.size() : dim;
+}
+
 std::string Place::name() const { return trail_.parent == nullptr ? "the value" : '"' + trail_.path() + '"'; }
 
 }  // namespace detail

@@ -34,6 +34,8 @@ class Place {
 
   /// For messages: the path in quotes, or "the value".
   std::string name() const;
+  /// `dim` as an axis of a node with this shape. Throws if it has none such.
+  int axis_in(const Shape& shape) const;
   /// Whether some rule may start further down.
   bool has_rules_below() const { return !candidates_.empty(); }
   /// The same, or here.

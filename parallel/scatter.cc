@@ -15,13 +15,6 @@ bool has_kind(const Place& place, Kind kind) {
   return place.rule() != nullptr && RuleAccess::kind(*place.rule()) == kind;
 }
 
-int axis_of(const Shape& shape, const Place& place) {
-  if (place.dim < -shape.size() || place.dim >= shape.size()) {
-    fail("scatter: {} has shape {}, so it has no axis {}; give this path a rule", place.name(), shape, place.dim);
-  }
-  return place.dim < 0 ? place.dim + shape.size() : place.dim;
-}
-
 /// The number of rows, for a node that is split. Empty for one that is copied, and for structure.
 std::optional<std::int64_t> rows_of_node(const Value& value, const Place& place) {
   if (place.rule() != nullptr) return std::nullopt;
@@ -29,7 +22,7 @@ std::optional<std::int64_t> rows_of_node(const Value& value, const Place& place)
   Shape shape;
   if (const auto* tensor = value.get_if<Tensor>()) shape = tensor->shape();
   if (const auto* td = value.get_if<TensorDict>()) shape = td->batch_size();
-  return shape.empty() ? std::nullopt : std::optional(shape[axis_of(shape, place)]);
+  return shape.empty() ? std::nullopt : std::optional(shape[place.axis_in(shape)]);
 }
 
 /// Calls `visit(name, element, place)` on each element of a container.
@@ -102,7 +95,7 @@ class Scatter {
 
   std::vector<Value> split_tensor(const Tensor& x, const Place& place) const {
     if (sizes_.size() == 1) return {Value(x)};
-    const std::vector<Tensor> pieces = split_with_sizes(x, sizes_, axis_of(x.shape(), place));
+    const std::vector<Tensor> pieces = split_with_sizes(x, sizes_, place.axis_in(x.shape()));
     return {pieces.begin(), pieces.end()};
   }
 
@@ -118,7 +111,7 @@ class Scatter {
 
   /// Entries that have rules of their own go separately, and must still fit each shard's batch size.
   std::vector<Value> split_tensordict(const TensorDict& td, const Place& place) const {
-    const int axis = axis_of(td.batch_size(), place);
+    const int axis = place.axis_in(td.batch_size());
     std::vector<TensorDict> pieces = sizes_.size() == 1 ? std::vector{td} : td.split_with_sizes(sizes_, axis);
     for (const auto& [name, value] : entries_of(td)) {
       Place below = place / name;

@@ -18,7 +18,6 @@ class BucketQueue {
         waiting_(buckets_.size()) {
     for (std::size_t b = 0; b < buckets_.size(); ++b) {
       for (const std::size_t source : buckets_[b].members) {
-        if (!mirror.copy(source, 0).requires_grad()) continue;
         ++waiting_[b];
         hooks_.push_back(on_grad_ready(mirror.copy(source, 0), [this, b](const Tensor& /*leaf*/) {
           --waiting_[b];
