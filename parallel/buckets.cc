@@ -14,8 +14,8 @@ std::int64_t room_for(const TensorImpl& tensor) {
 
 Tensor part_of(const TensorImpl& flat, std::int64_t offset, const TensorImpl& model) {
   void* data = flat.at(offset);
-  Ref<Storage> storage(
-      new Storage(flat.storage, data, static_cast<std::size_t>(model.numel) * element_size(model.dtype)));
+  Ref<Storage> storage(new Storage(flat.device, data, static_cast<std::size_t>(model.numel) * element_size(model.dtype),
+                                   std::make_shared<Ref<Storage>>(flat.storage)));
   return TensorAccess::adopt(
       new TensorImpl(std::move(storage), data, model.dtype, model.shape, contiguous_strides(model.shape), false));
 }

@@ -10,15 +10,16 @@
 namespace sheaf::detail {
 
 // An empty tensor gets memory too: that checks its device, and no kernel ever sees a null pointer.
-Storage::Storage(Device where, std::size_t size) : bytes(std::max<std::size_t>(size, 1)), device(where) {
+Storage::Storage(Device where, std::size_t size)
+    : bytes(std::max<std::size_t>(size, 1)), device(where), is_from_cache_(true) {
   data = backend(device).allocate(device, bytes);
 }
 
-Storage::Storage(Ref<Storage> whole, void* first, std::size_t size)
-    : data(first), bytes(size), device(whole->device), whole_(std::move(whole)) {}
+Storage::Storage(Device where, void* first, std::size_t size, std::shared_ptr<void> owner)
+    : data(first), bytes(size), device(where), owner_(std::move(owner)) {}
 
 Storage::~Storage() {
-  if (!whole_) backend(device).release(device, data, bytes);
+  if (is_from_cache_) backend(device).release(device, data, bytes);
 }
 
 void destroy(Storage* storage) noexcept { delete storage; }

@@ -24,8 +24,9 @@ void destroy(Storage* storage) noexcept;
 /// A block of device memory that views share.
 struct Storage : Counted {
   Storage(Device where, std::size_t size);
-  /// A part of `whole` that counts its changes by itself.
-  Storage(Ref<Storage> whole, void* first, std::size_t size);
+  /// Memory that is not from the cache, and that `owner` keeps alive: a user's, a mapped file, or a part of another
+  /// storage that counts its changes by itself.
+  Storage(Device where, void* first, std::size_t size, std::shared_ptr<void> owner);
   ~Storage();
 
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -44,8 +45,9 @@ struct Storage : Counted {
   std::atomic<int> exposures = 0;
 
  private:
+  bool is_from_cache_ = false;
   std::atomic<std::uint64_t> version_ = 0;
-  Ref<Storage> whole_;
+  std::shared_ptr<void> owner_;
 };
 
 struct TensorImpl : Counted {
