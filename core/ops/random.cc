@@ -26,6 +26,10 @@ Tensor fresh_state(std::uint64_t seed, int stream) {
 /// The default generators: one for each device and stream. Stream 0 is the program's, and replica `i` has `i + 1`.
 class Defaults {
  public:
+  /// The stream, whether the device is a GPU, and its index.
+  using Key = std::tuple<int, bool, int>;
+  using States = std::map<Key, Tensor>;
+
   static Defaults& instance() {
     static auto& defaults = *new Defaults;  // Never destroyed, since it may hold GPU memory.
     return defaults;
@@ -33,25 +37,45 @@ class Defaults {
 
   const Generator& get(Device device, std::optional<int> replica = {}) {
     const int stream = replica.value_or(current_replica != nullptr ? current_replica->index : -1) + 1;
-    const std::tuple key(stream, device.is_cuda(), device.index());
+    const Key key(stream, device.is_cuda(), device.index());
     const std::lock_guard lock(mutex_);
     if (const auto found = generators_.find(key); found != generators_.end()) return found->second;
     const Generator generator(seed_, device);
-    generator.set_state(fresh_state(seed_, stream));
+    start(key, generator);
     return generators_.emplace(key, generator).first->second;
   }
 
-  void seed(std::uint64_t seed) {
+  /// A generator that `states` lacks starts afresh.
+  void restore(std::uint64_t seed, States states) {
     const std::lock_guard lock(mutex_);
     seed_ = seed;
-    for (const auto& [key, generator] : generators_) generator.set_state(fresh_state(seed, std::get<0>(key)));
+    restored_ = std::move(states);
+    for (const auto& [key, generator] : generators_) start(key, generator);
+  }
+
+  std::pair<std::uint64_t, States> states() {
+    const std::lock_guard lock(mutex_);
+    States states = restored_;
+    for (const auto& [key, generator] : generators_) states[key] = generator.get_state();
+    return {seed_, states};
   }
 
  private:
+  void start(const Key& key, const Generator& generator) const {
+    const auto found = restored_.find(key);
+    generator.set_state(found != restored_.end() ? found->second : fresh_state(seed_, std::get<0>(key)));
+  }
+
   std::mutex mutex_;
   std::uint64_t seed_ = 0;
-  std::map<std::tuple<int, bool, int>, Generator> generators_;
+  std::map<Key, Generator> generators_;
+  /// Each waits for its generator's first use, so a state may name a GPU that this machine lacks.
+  States restored_;
 };
+
+/// What `get_rng_state` gives is this version, the seed, and then each generator's key and state.
+constexpr std::int64_t rng_state_version = 1;
+constexpr std::int64_t words_per_generator = 3 + saved_words;
 
 Tensor sample(const char* op, Random job, const Shape& shape, const RandomOptions& options) {
   job.device = options.device.value_or(options.generator ? options.generator->device() : Device());
@@ -116,7 +140,31 @@ void Generator::set_state(const Tensor& state) const {
   narrow(state_, 0, 0, saved_words).copy_(state);
 }
 
-void manual_seed(std::uint64_t seed) { Defaults::instance().seed(seed); }
+void manual_seed(std::uint64_t seed) { Defaults::instance().restore(seed, {}); }
+
+Tensor get_rng_state() {
+  const auto [seed, states] = Defaults::instance().states();
+  std::vector<std::int64_t> words = {rng_state_version, static_cast<std::int64_t>(seed)};
+  for (const auto& [key, state] : states) {
+    words.insert(words.end(), {std::get<0>(key), std::get<1>(key) ? 1 : 0, std::get<2>(key)});
+    for (const std::int64_t word : state.to_vector<std::int64_t>()) words.push_back(word);
+  }
+  return tensor(words);
+}
+
+void set_rng_state(const Tensor& state) {
+  if (state.dtype() != DType::i64 || state.dim() != 1 || state.numel() % words_per_generator != 2)
+    fail("set_rng_state: {} {} is not a state from get_rng_state", state.dtype(), state.shape());
+  const auto words = state.to_vector<std::int64_t>();
+  if (words[0] != rng_state_version)
+    fail("set_rng_state: the state has version {}, and this sheaf reads version {}", words[0], rng_state_version);
+  Defaults::States states;
+  for (const auto* word = words.data() + 2; word != words.data() + words.size(); word += words_per_generator) {
+    const Defaults::Key key(static_cast<int>(word[0]), word[1] != 0, static_cast<int>(word[2]));
+    states[key] = tensor(std::vector(word + 3, word + words_per_generator));
+  }
+  Defaults::instance().restore(static_cast<std::uint64_t>(words[1]), std::move(states));
+}
 
 Generator default_generator(Device device, std::optional<int> replica) {
   if (replica && (*replica < 0 || *replica == INT32_MAX)) fail("default_generator: there is no replica {}", *replica);

@@ -30,6 +30,9 @@ void manual_seed(std::uint64_t seed);
 /// The generator that samplers on `device` use when given none. Each replica of a DataParallel, and each rank's module
 /// in a DistributedDataParallel, has its own: give its number to reach it from outside.
 Generator default_generator(Device device = {}, std::optional<int> replica = {});
+/// The seed and the position of all default generators, on every device and replica, as a CPU tensor for a checkpoint.
+Tensor get_rng_state();
+void set_rng_state(const Tensor& state);
 
 struct RandomOptions {
   std::optional<DType> dtype = {};
