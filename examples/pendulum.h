@@ -60,6 +60,26 @@ class Pendulums {
   /// The mean return of each round of episodes so far.
   const std::vector<double>& returns() const { return returns_; }
 
+  /// All that it takes to go on from here.
+  sheaf::TensorDict state_dict() const {
+    std::vector<double> rods;
+    for (const Rod& rod : rods_) rods.insert(rods.end(), {rod.angle, rod.speed});
+    return {{"rods", sheaf::tensor(rods)},
+            {"generator", generator_.get_state()},
+            {"time", time_},
+            {"total_cost", total_cost_},
+            {"returns", sheaf::tensor(returns_)}};
+  }
+
+  void load_state_dict(const sheaf::TensorDict& state) {
+    const auto rods = state["rods"].view({rods_.size(), 2}).to_vector<double>();
+    for (std::size_t i = 0; i < rods_.size(); ++i) rods_[i] = {rods[2 * i], rods[2 * i + 1]};
+    generator_.set_state(state["generator"]);
+    time_ = state.get("time").as<int>();
+    total_cost_ = state.get("total_cost").as<double>();
+    returns_ = state["returns"].to_vector<double>();
+  }
+
  private:
   struct Rod {
     double angle, speed;

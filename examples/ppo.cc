@@ -14,6 +14,7 @@ namespace {
 
 constexpr int environments = 4;
 constexpr int rollout_steps = 4096;
+constexpr int checkpoint_steps = 25 * rollout_steps;
 constexpr int epochs = 2;
 constexpr int minibatches = 16;
 constexpr double discount = 0.95, trace_decay = 0.95, reward_scale = 0.1;
@@ -84,7 +85,36 @@ nn::TensorDictSequential replicate(const nn::KeyedModule& module, const Flags& f
   return nn::TensorDictSequential(parallel::DataParallel(module, flags.devices));
 }
 
-void train(const Flags& flags) {
+std::string checkpoint_path(const Flags& flags) { return flags.out + "/checkpoint.safetensors"; }
+
+/// A checkpoint is a TensorDict of all that the next step depends on. Ranks share the weights and the optimizer, but
+/// each has its own pendulums and random numbers.
+void save_checkpoint(const Flags& flags, std::int64_t steps, const Agent& agent, const optim::Adam& adam,
+                     const Pendulums& pendulums) {
+  const TensorDict own = {{"pendulums", pendulums.state_dict()}, {"rng", get_rng_state()}};
+  const TensorDict checkpoint = {{"steps", steps},
+                                 {"agent", agent.both.state_dict()},
+                                 {"adam", adam.state_dict()},
+                                 {"ranks", flags.group.gather(List::of(own))}};
+  if (flags.group.rank() == 0) save(checkpoint, checkpoint_path(flags));
+}
+
+/// Returns the steps that were done.
+std::int64_t load_checkpoint(const Flags& flags, const Agent& agent, optim::Adam& adam, Pendulums& pendulums) {
+  const TensorDict checkpoint = load(checkpoint_path(flags));
+  const Value ranks = checkpoint.get("ranks");
+  if (std::cmp_not_equal(ranks.size(), flags.group.size()))
+    throw Error(
+        fmt::format("--resume: {} needs --ranks {}, as when it was saved", checkpoint_path(flags), ranks.size()));
+  const auto own = ranks[flags.group.rank()].as<TensorDict>();
+  agent.both.load_state_dict(checkpoint.child("agent"));
+  adam.load_state_dict(checkpoint.child("adam"));
+  pendulums.load_state_dict(own.child("pendulums"));
+  set_rng_state(own["rng"]);
+  return checkpoint.get("steps").as<std::int64_t>();
+}
+
+void train(const Flags& flags, bool resume) {
   const Device device = flags.devices[0];
   const Agent agent;
   agent.both.to(device);
@@ -93,8 +123,10 @@ void train(const Flags& flags) {
   optim::Adam adam(parameters, {.lr = 1e-3});
 
   Pendulums pendulums(environments, flags.seed + 1, device);
-  Progress progress(flags.steps);
-  for (std::int64_t steps = 0; steps < flags.steps; steps += rollout_steps) {
+  std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, pendulums) : 0;
+  if (resume && flags.group.rank() == 0) fmt::print("Resuming at step {}, with the checkpoint's seed\n", steps);
+  Progress progress(flags.steps, steps, pendulums.returns().size());
+  while (steps < flags.steps) {
     const TensorDict rollout = collect_rollout(agent, pendulums, rollout_steps / environments / flags.group.size());
     for (int epoch = 0; epoch < epochs; ++epoch) {
       for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches)) {
@@ -105,10 +137,11 @@ void train(const Flags& flags) {
         adam.step();
       }
     }
-    if (flags.group.rank() == 0) progress.report(steps + rollout_steps, pendulums.returns());
     // Only now, so that the stored log-probabilities held throughout the epochs.
-    if (steps + rollout_steps < flags.steps)
-      agent.normalizer.update(flags.group.gather(rollout["obs"]).as<Tensor>().to(device));
+    agent.normalizer.update(flags.group.gather(rollout["obs"]).as<Tensor>().to(device));
+    steps += rollout_steps;
+    if (steps % checkpoint_steps == 0 || steps >= flags.steps) save_checkpoint(flags, steps, agent, adam, pendulums);
+    if (flags.group.rank() == 0) progress.report(steps, pendulums.returns());
   }
   if (flags.group.rank() != 0) return;
 
@@ -125,5 +158,8 @@ void train(const Flags& flags) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return run_example(argc, argv, "PPO on Pendulum", {.steps = 75 * rollout_steps, .out = "runs/ppo"}, train);
+  bool resume = false;
+  return run_example(argc, argv, "PPO on Pendulum", {.steps = 75 * rollout_steps, .out = "runs/ppo"},
+                     [&](const Flags& flags) { train(flags, resume); },
+                     {{"--resume", "Go on from checkpoint.safetensors in --out, up to --steps in all", &resume}});
 }

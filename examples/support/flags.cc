@@ -75,22 +75,30 @@ void announce(const std::string& title, const Flags& flags) {
 }  // namespace
 
 int run_example(int argc, char** argv, const std::string& title, Flags defaults,
-                const std::function<void(const Flags&)>& example) {
+                const std::function<void(const Flags&)>& example, const std::vector<OwnFlag>& own) {
   Flags flags = std::move(defaults);
   std::vector<std::string> devices;
   CLI::App app(title);
+  for (const auto& [name, help, target] : own) {
+    if (std::holds_alternative<bool*>(target)) {
+      app.add_flag(name, *std::get<bool*>(target), std::string(help));
+    } else {
+      app.add_option(name, *std::get<std::string*>(target), help)->required();
+    }
+  }
   app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu:0,cpu:1. Default: the GPUs if any, else cpu:0")
-      ->delimiter(',');
+      ->delimiter(',')
+      ->allow_extra_args(false);
   app.add_option("--seed", flags.seed, "One seed gives one result")
       ->transform(whole_number(0, UINT64_MAX))
       ->capture_default_str();
-  app.add_option("--steps", flags.steps, "Environment steps to train for")
+  app.add_option("--steps", flags.steps, "Steps to train for")
       ->transform(whole_number(1, 1'000'000'000'000))
       ->capture_default_str();
   app.add_option("--threads", flags.threads, "CPU threads for large ops")
       ->transform(whole_number(1, 1024))
       ->capture_default_str();
-  app.add_option("--out", flags.out, "The folder for policy.safetensors")->capture_default_str();
+  app.add_option("--out", flags.out, "The folder for what is saved")->capture_default_str();
   try {
     app.parse(argc, argv);
     flags.devices = choose_devices(devices);

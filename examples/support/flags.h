@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <variant>
 #include <vector>
 
 struct Flags {
@@ -19,7 +20,14 @@ struct Flags {
   sheaf::parallel::ProcessGroup group = sheaf::parallel::ProcessGroup();
 };
 
+/// An argument that only one example takes: a switch, or a text that must be given.
+struct OwnFlag {
+  const char* name;
+  const char* help;
+  std::variant<bool*, std::string*> target;
+};
+
 /// Reads the command line over `defaults`, applies the seed and the threads, and calls `example`. Returns the exit
 /// code, and prints any error.
 int run_example(int argc, char** argv, const std::string& title, Flags defaults,
-                const std::function<void(const Flags&)>& example);
+                const std::function<void(const Flags&)>& example, const std::vector<OwnFlag>& own = {});

@@ -47,6 +47,8 @@ void Progress::report(std::int64_t steps, const std::vector<double>& returns) {
 void Progress::finish(const std::vector<double>& returns, double evaluation_return) const {
   if (returns.size() > 1) draw_curve(returns, steps_);
   fmt::print("\nEvaluation return: {:.1f}\n", evaluation_return);
-  fmt::print("Speed: {:.0f} steps per second ({} steps in {:.2f} s)\n", static_cast<double>(steps_) / seconds_, steps_,
+  const std::int64_t steps = steps_ - first_step_;
+  if (steps == 0) return;
+  fmt::print("Speed: {:.0f} steps per second ({} steps in {:.2f} s)\n", static_cast<double>(steps) / seconds_, steps,
              seconds_);
 }
