@@ -7,7 +7,14 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 find_package(SheafDnnl REQUIRED)
+find_package(SheafZip REQUIRED)
+
+# Clang and GCC mangle one function of fmt 9 differently, so Clang cannot link to a distribution's copy of it.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND fmt_VERSION VERSION_LESS 10)
+  add_compile_definitions(FMT_HEADER_ONLY)
+endif()
 
 # OpenMP goes by its runtime's name: a program that links sheaf needs that library, whichever compiler it uses, and
 # must not inherit the flag.
-set(SHEAF_LINK_DEPENDENCIES fmt::fmt hwy::hwy sheaf::dnnl Threads::Threads ${OpenMP_CXX_LIB_NAMES} ${CMAKE_DL_LIBS})
+set(SHEAF_LINK_DEPENDENCIES
+  fmt::fmt hwy::hwy sheaf::dnnl sheaf::zip Threads::Threads ${OpenMP_CXX_LIB_NAMES} ${CMAKE_DL_LIBS})

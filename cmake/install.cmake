@@ -13,5 +13,14 @@ install(TARGETS sheaf sheaf_mpi EXPORT sheaf-targets)
 install(EXPORT sheaf-targets NAMESPACE sheaf:: DESTINATION ${package_dir})
 install(FILES
   ${PROJECT_BINARY_DIR}/sheaf-config.cmake ${PROJECT_BINARY_DIR}/sheaf-config-version.cmake
-  ${CMAKE_CURRENT_LIST_DIR}/FindSheafDnnl.cmake
+  ${CMAKE_CURRENT_LIST_DIR}/FindSheafDnnl.cmake ${CMAKE_CURRENT_LIST_DIR}/FindSheafZip.cmake
   DESTINATION ${package_dir})
+# A shared sheaf::mpi finds sheaf beside it, wherever the install is moved.
+set_property(TARGET sheaf_mpi APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+
+# A project that embeds sheaf may have packages of its own.
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  include(CPack)
+endif()

@@ -4,7 +4,8 @@ sheaf_layer(core
   fail.cc suggest.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
   backend/loop.cc backend/runtime.cc
-  files/file.cc files/json.cc files/safetensors.cc files/structure.cc
+  files/array.cc files/file.cc files/json.cc files/load.cc files/npy.cc files/npy_header.cc files/npz.cc
+  files/safetensors.cc files/structure.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
   ops/multinomial.cc ops/random.cc ops/reductions.cc ops/scans.cc ops/search.cc ops/selection.cc ops/softmax.cc
   ops/subscript.cc ops/views.cc
@@ -12,7 +13,7 @@ sheaf_layer(core
   tensor/replica.cc tensor/shape.cc tensor/tensor.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/tree.cc
   value/containers.cc value/print.cc value/value.cc)
-target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip)
 
 sheaf_layer(cpu
   cpu/adam.cc cpu/copy_plane.cc cpu/cpu_backend.cc cpu/extractor.cc cpu/fused.cc cpu/gemm.cc cpu/index.cc

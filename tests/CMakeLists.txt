@@ -10,10 +10,9 @@ sheaf_warnings(sheaf_testing)
 target_link_libraries(sheaf_testing PRIVATE hwy::hwy)
 target_compile_definitions(sheaf_testing PRIVATE $<TARGET_PROPERTY:sheaf_cpu,COMPILE_DEFINITIONS>)
 
-file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*)
+file(GLOB_RECURSE fixtures CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fixtures/*)
 foreach(fixture ${fixtures})
-  cmake_path(GET fixture FILENAME name)
-  configure_file(${fixture} bin/fixtures/${name} COPYONLY)
+  configure_file(${fixture} bin/${fixture} COPYONLY)
 endforeach()
 
 # One GoogleTest program, <name>_test, in tests/bin.
@@ -26,6 +25,7 @@ function(sheaf_test name)
 endfunction()
 
 include(GoogleTest)
+add_subdirectory(files)
 add_subdirectory(nn)
 add_subdirectory(ops)
 add_subdirectory(package)

@@ -1,14 +1,15 @@
 #include "core/files/file.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <random>
 #include <system_error>
-
-#include "core/fail.h"
 
 namespace sheaf::detail {
 namespace {
@@ -23,6 +24,26 @@ std::string resolved(const std::string& path) {
   return real ? real.get() : path;
 }
 
+/// Through this, a file without a name can be given one.
+std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// Null where that cannot be done, as on NFS or without /proc.
+std::FILE* create_nameless(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* file = access(link_to(descriptor).c_str(), F_OK) == 0 ? fdopen(descriptor, "wb") : nullptr;
+  if (file == nullptr) close(descriptor);
+  return file;
+}
+
+/// Makes a new name survive a power cut. The file is in place by now, so a folder that refuses is no error.
+void sync_folder(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
 }  // namespace
 
 InputFile::InputFile(const std::string& path) {
@@ -30,30 +51,51 @@ InputFile::InputFile(const std::string& path) {
   if (stat(path.c_str(), &status) != 0) fail_with_errno("open it");
   if (!S_ISREG(status.st_mode)) fail("it is {}", S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   file_.reset(std::fopen(path.c_str(), "rbe"));
-  if (!file_ || fstat(fileno(file_.get()), &status) != 0) fail_with_errno("open it");
+  if (!file_ || fstat(descriptor(), &status) != 0) fail_with_errno("open it");
   size_ = static_cast<std::uint64_t>(status.st_size);
 }
 
 void InputFile::read(std::uint64_t offset, void* out, std::size_t bytes) const {
-  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0) fail_with_errno("read it");
-  if (std::fread(out, 1, bytes, file_.get()) == bytes) return;
-  if (std::ferror(file_.get()) != 0) fail_with_errno("read it");
-  fail("it ends early, so it was cut short");
+  for (std::size_t done = 0; done < bytes;) {
+    const ssize_t count =
+        pread(descriptor(), static_cast<char*>(out) + done, bytes - done, static_cast<off_t>(offset + done));
+    if (count == 0) fail("it ends early, so it was cut short");
+    if (count < 0 && errno != EINTR) fail_with_errno("read it");
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
 }
 
-ReplacementFile::ReplacementFile(const std::string& path) : target_(resolved(path)) {
+std::string InputFile::start(std::size_t bytes) const {
+  std::string text(std::min<std::uint64_t>(bytes, size_), '\0');
+  read(0, text.data(), text.size());
+  return text;
+}
+
+std::shared_ptr<void> InputFile::map() const {
+  // Without a reservation, a file may be larger than memory.
+  void* first = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor(), 0);
+  if (first == MAP_FAILED) fail_with_errno("map it");
+  return {first, [size = size_](void* mapping) { munmap(mapping, size); }};
+}
+
+ReplacementFile::ReplacementFile(const std::string& path)
+    : target_(resolved(path)), folder_(target_.substr(0, target_.rfind('/') + 1) + ".") {
   struct stat old {};
   const bool exists = stat(target_.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) fail("it is {}", S_ISDIR(old.st_mode) ? "a folder" : "not a regular file");
   std::random_device random;
-  temporary_ = fmt::format("{}.sheaf-{:08x}{:08x}.tmp", target_.substr(0, target_.rfind('/') + 1), random(), random());
-  file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
-  if (!file_) fail_with_errno("create it");
+  temporary_ = fmt::format("{}/.sheaf-{:08x}{:08x}.tmp", folder_, random(), random());
+  file_.reset(create_nameless(folder_));
+  if (!file_) {
+    file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+    if (!file_) fail_with_errno("create it");
+    has_temporary_name_ = true;
+  }
   if (exists) fchmod(fileno(file_.get()), old.st_mode & 0777);
 }
 
 ReplacementFile::~ReplacementFile() {
-  if (!temporary_.empty()) std::remove(temporary_.c_str());
+  if (has_temporary_name_) std::remove(temporary_.c_str());
 }
 
 void ReplacementFile::write(const void* data, std::size_t bytes) {
@@ -61,10 +103,17 @@ void ReplacementFile::write(const void* data, std::size_t bytes) {
 }
 
 void ReplacementFile::commit() {
-  if (std::fflush(file_.get()) != 0 || fsync(fileno(file_.get())) != 0) fail_with_errno("write it");
+  const int descriptor = fileno(file_.get());
+  if (std::fflush(file_.get()) != 0 || fsync(descriptor) != 0) fail_with_errno("write it");
+  // A link cannot replace a file, so it goes by way of the temporary name.
+  if (!has_temporary_name_ &&
+      linkat(AT_FDCWD, link_to(descriptor).c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    fail_with_errno("create it");
+  has_temporary_name_ = true;
   if (std::fclose(file_.release()) != 0) fail_with_errno("write it");
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno("replace it");
-  temporary_.clear();
+  has_temporary_name_ = false;
+  sync_folder(folder_);
 }
 
 }  // namespace sheaf::detail

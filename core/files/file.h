@@ -1,11 +1,13 @@
 #pragma once
 
-// Files whose errors are sheaf's, with the system's reason. The caller adds the path.
+// Files whose errors are sheaf's, with the system's reason. The caller adds the path, through `with_path`.
 
 #include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <string>
+
+#include "core/fail.h"
 
 namespace sheaf::detail {
 
@@ -18,7 +20,12 @@ class InputFile {
   explicit InputFile(const std::string& path);
 
   std::uint64_t size() const { return size_; }
+  int descriptor() const { return fileno(file_.get()); }
   void read(std::uint64_t offset, void* out, std::size_t bytes) const;
+  /// Up to `bytes` from the start.
+  std::string start(std::size_t bytes) const;
+  /// The whole file, copy-on-write. It outlives this object.
+  std::shared_ptr<void> map() const;
 
  private:
   std::unique_ptr<std::FILE, CloseFile> file_;
@@ -26,6 +33,7 @@ class InputFile {
 };
 
 /// Writes beside the target, and takes its place only when whole and on disk. Dropped before that, it leaves nothing.
+/// Where the file system allows, it has no name until then, so that a kill leaves nothing either.
 class ReplacementFile {
  public:
   explicit ReplacementFile(const std::string& path);
@@ -37,8 +45,21 @@ class ReplacementFile {
   void commit();
 
  private:
-  std::string target_, temporary_;
+  std::string target_, folder_, temporary_;
   std::unique_ptr<std::FILE, CloseFile> file_;
+  bool has_temporary_name_ = false;
 };
+
+/// Runs `call`, and starts any error with the op and the path.
+template <class Call>
+auto with_path(const char* op, std::string_view path, const Call& call) {
+  try {
+    return call();
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (const Error& error) {
+    fail(R"({}: "{}": {})", op, path, error.what());
+  }
+}
 
 }  // namespace sheaf::detail

@@ -1,6 +1,7 @@
 #include "core/files/structure.h"
 
 #include <cmath>
+#include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -74,6 +75,14 @@ class Encoder {
   std::unordered_multimap<const void*, std::string> seen_;
 };
 
+/// Both are contiguous, and on one device.
+bool is_copy(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (a.device().is_cuda()) return all((a == b) | (isnan(a) & isnan(b))).item<bool>();
+  // The masks above would add to the peak memory.
+  return std::memcmp(impl(a).data, impl(b).data, static_cast<std::size_t>(a.numel()) * element_size(a.dtype())) == 0;
+}
+
 class Decoder {
  public:
   explicit Decoder(const Dict& tensors) : tensors_(tensors) {}
@@ -123,10 +132,7 @@ class Decoder {
     const Value* twin = json.contains("tied_to") ? tensors_.find(json["tied_to"].get<std::string>()) : nullptr;
     if (twin == nullptr) return tensor;
     // Another program may have changed one copy and kept the metadata.
-    const Tensor other = *twin;
-    const bool is_still_tied = other.dtype() == tensor.dtype() && other.shape() == tensor.shape() &&
-                               all((other == tensor) | (isnan(other) & isnan(tensor))).item<bool>();
-    return is_still_tied ? other : tensor;
+    return is_copy(*twin, tensor) ? twin->as<Tensor>() : tensor;
   }
 
   const Dict& tensors_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -33,16 +34,23 @@ struct SaveOptions {
 
 struct LoadOptions {
   Device device = {};
+  /// Maps the file, so that a CPU tensor's data is read only as it is used. Writes to the tensor never reach the file.
+  /// Data that is in a .npz, is unaligned or needs converting is copied as usual. While a tensor lives, `save` may
+  /// replace its file, but nothing may shorten or rewrite that in place.
+  bool mmap = false;
+  /// The most memory that the compressed arrays of a .npz may take, together. More is refused before any is allocated.
+  std::uint64_t max_decompressed_bytes = std::uint64_t{8} << 30;
 };
 
 /// Writes a safetensors file, with each tensor under its path. Batch sizes, order, ties and other entries go in the
 /// metadata. The file is replaced at once or not at all.
 void save(const TensorDict& td, const FilePath& path, const SaveOptions& options = {});
 
-/// Reads a safetensors file, whoever wrote it. Integer types that sheaf lacks are widened.
+/// Reads a safetensors, .npz or .npy file, whoever wrote it and whatever its name. The array of a .npy file gets the
+/// key "arr_0". Integer types that sheaf lacks are widened.
 TensorDict load(const FilePath& path, const LoadOptions& options = {});
 
-/// Reads only the metadata, without what `save` adds of its own.
+/// Reads only the metadata, without what `save` adds of its own. NumPy's files have none.
 Metadata load_metadata(const FilePath& path);
 
 }  // namespace sheaf

@@ -3,10 +3,9 @@
 
 #include <cmath>
 #include <csignal>
-#include <fstream>
 
+#include "tests/files/bytes.h"
 #include "tests/support/properties.h"
-#include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
 namespace sheaf::test {
@@ -14,21 +13,9 @@ namespace {
 
 SHEAF_SUITE_ON_EACH_BACK_END(Files);
 
-std::string contents(const std::filesystem::path& path) {
-  std::string bytes(std::filesystem::file_size(path), '\0');
-  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
-  return bytes;
-}
-
 std::string file_with(const std::string& header, const std::string& data = "") {
   const std::uint64_t length = header.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-}
-
-TensorDict load_bytes(const std::string& bytes) {
-  const ScratchFolder folder;
-  std::ofstream(folder / "given.bin", std::ios::binary) << bytes;
-  return load(folder / "given.bin");
 }
 
 /// All that the format holds. tests/fixtures/version_1.safetensors is this, saved.
@@ -111,9 +98,8 @@ TEST(SavedFiles, FaultsAreNamed) {
   EXPECT_TRUE(has_values(load_bytes(file_with("{" + entry("x", "BOOL", "[1]", "[0,1]") + "}", "\7"))["x"], {1}));
   const std::pair<std::string, const char*> faults[] = {
       {"", "only 0 bytes"},
-      {"PK\3\4 and so on", "save_file(torch.load"},
       {"version https://git-lfs", "git lfs pull"},
-      {"just some text", "not a safetensors file"},
+      {"just some text", "not a safetensors, .npy or .npz file"},
       {std::string(8, '\x7f') + "{}", "over the limit"},
       {file_with("{" + x + "}").substr(0, 20), "cut short"},
       {file_with("{" + x + "}", "\1"), "cut short"},
