@@ -18,7 +18,8 @@ int main(int argc, char** argv) {
   std::vector<Device> devices = {Device()};
   if (gpu::is_available()) devices.push_back(Device::cuda());
   for (const Device device : devices) {
-    for (const auto add_some : {bench::add_extractor, bench::add_training, bench::add_matmul, bench::add_gather})
+    for (const auto add_some :
+         {bench::add_extractor, bench::add_training, bench::add_matmul, bench::add_gather, bench::add_files})
       add_some(device);
   }
   benchmark::RunSpecifiedBenchmarks();

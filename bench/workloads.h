@@ -27,6 +27,7 @@ void measure(benchmark::State& state, Device device, const Step& step) {
 }
 
 void add_extractor(Device device);
+void add_files(Device device);
 void add_gather(Device device);
 void add_matmul(Device device);
 void add_training(Device device);
