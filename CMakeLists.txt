@@ -8,6 +8,9 @@ option(SHEAF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SHEAF_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SHEAF_BENCHMARKS "Build the benchmarks" OFF)
 
+# With no build type, CMake would leave the kernels unoptimised. This reaches only sheaf's own folders.
+add_compile_options($<$<CONFIG:>:-O3>)
+
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)

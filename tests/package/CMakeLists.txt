@@ -1,9 +1,11 @@
-# Never built here, but this lets the linter see it.
+# Never built here, but this lets the linter see them.
 add_executable(traps EXCLUDE_FROM_ALL traps.cc)
 target_link_libraries(traps PRIVATE sheaf::sheaf)
+add_executable(all_parts EXCLUDE_FROM_ALL all_parts.cc)
+target_link_libraries(all_parts PRIVATE sheaf::mpi)
 
-# A sanitized library needs flags that a user's project does not have.
-if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
+# A sanitized or cross-compiled library needs flags that a user's project does not have.
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Release" OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 

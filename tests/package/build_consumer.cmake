@@ -10,11 +10,7 @@ file(RENAME ${WORK}/staged ${WORK}/prefix)  # An install can be moved.
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${WORK}/build -G Ninja
     -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${WORK}/prefix)
 run(${CMAKE_COMMAND} --build ${WORK}/build)
-run(${WORK}/build/traps)
-execute_process(COMMAND ${WORK}/build/first_program OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
-if(NOT output MATCHES "noise level: 0\\.(1[89]|2[0-2]|2\n)")
-  message(FATAL_ERROR "The first program should find a noise level near 0.2, and printed: ${output}")
-endif()
+run(${CMAKE_CTEST_COMMAND} --test-dir ${WORK}/build --output-on-failure --no-tests=error)
 
 file(READ ${CMAKE_CURRENT_LIST_DIR}/../../examples/first_program.cc program)
 file(READ ${CMAKE_CURRENT_LIST_DIR}/../../README.md readme)

@@ -1,11 +1,34 @@
-# A user's project, built against an installed sheaf.
+# A user's project. It takes sheaf from a folder or a git URL if it is given one, and else from an install.
 cmake_minimum_required(VERSION 3.25)
 project(consumer CXX)
-find_package(sheaf CONFIG REQUIRED)
+
+if(SHEAF_FOLDER)
+  add_subdirectory(${SHEAF_FOLDER} sheaf)
+elseif(SHEAF_URL)
+  include(FetchContent)
+  FetchContent_Declare(sheaf GIT_REPOSITORY ${SHEAF_URL} GIT_TAG ${SHEAF_COMMIT})
+  FetchContent_MakeAvailable(sheaf)
+else()
+  find_package(sheaf CONFIG REQUIRED)
+endif()
+
+foreach(extra sheaf_testing example_support sheaf_bench)
+  if(TARGET ${extra})
+    message(FATAL_ERROR "sheaf's own ${extra} came into the project")
+  endif()
+endforeach()
 
 add_executable(traps ../traps.cc)
 add_executable(first_program ../../../examples/first_program.cc)
-foreach(program traps first_program)
+add_executable(all_parts ../all_parts.cc)
+foreach(program traps first_program all_parts)
   target_link_libraries(${program} PRIVATE sheaf::sheaf)
   target_compile_options(${program} PRIVATE -Wall -Wextra -Wpedantic -Werror)
 endforeach()
+target_link_libraries(all_parts PRIVATE sheaf::mpi)
+
+enable_testing()
+add_test(NAME Traps COMMAND traps)
+add_test(NAME AllParts COMMAND all_parts ${CMAKE_CURRENT_SOURCE_DIR}/../../fixtures/files/compressed.npz)
+add_test(NAME FindsANoiseLevelOfAFifth COMMAND first_program)
+set_tests_properties(FindsANoiseLevelOfAFifth PROPERTIES PASS_REGULAR_EXPRESSION "noise level: 0\\.(1[89]|2[0-2]|2\n)")
