@@ -1,7 +1,7 @@
 sheaf_public_headers(include)
 
 sheaf_layer(core
-  fail.cc suggest.cc
+  fail.cc observers.cc suggest.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
   backend/loop.cc backend/runtime.cc
   files/array.cc files/file.cc files/json.cc files/load.cc files/npy.cc files/npy_header.cc files/npz.cc
@@ -13,6 +13,10 @@ sheaf_layer(core
   tensor/replica.cc tensor/shape.cc tensor/tensor.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/tree.cc
   value/containers.cc value/print.cc value/value.cc)
+target_sources(sheaf_core PRIVATE
+  borrow/blob.cc borrow/dlpack.cc ops/pinned.cc
+  capture/captured_step.cc capture/recording.cc capture/trace.cc
+  profiler/profile.cc profiler/profiled_backend.cc profiler/timer.cc)
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip)
 
 sheaf_layer(cpu

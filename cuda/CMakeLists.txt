@@ -7,7 +7,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 
 set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/no_nccl.cc)
 if(SHEAF_GPU_BACK_END STREQUAL "none")
-  sheaf_layer(no_cuda ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
+  sheaf_layer(no_cuda ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_nvtx.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
   return()
 endif()
 
@@ -16,9 +16,15 @@ list(TRANSFORM kernels REPLACE ".+" "kernels/\\0.cu")
 if(SHEAF_HAS_NCCL)
   set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/nccl_communicator.cc)
 endif()
+# Some installs of the toolkit leave NVTX out.
+find_path(SHEAF_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH)
+set(nvtx no_nvtx.cc)
+if(SHEAF_NVTX_INCLUDE_DIR OR SHEAF_GPU_BACK_END STREQUAL "simulated")
+  set(nvtx nvtx.cc)
+endif()
 sheaf_layer(cuda
-  allocator.cc check.cc cuda_backend.cc gemm.cc gpu_state.cc queue.cc staging.cc streams.cc ${kernels}
-  ${SHEAF_NCCL_SOURCE})
+  allocator.cc borrowed.cc check.cc cuda_backend.cc events.cc gemm.cc gpu_state.cc graph.cc pinned.cc queue.cc
+  staging.cc streams.cc ${kernels} ${nvtx} ${SHEAF_NCCL_SOURCE})
 target_link_libraries(sheaf_cuda PRIVATE sheaf_cuda_headers)
 
 if(SHEAF_GPU_BACK_END STREQUAL "simulated")

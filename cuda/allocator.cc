@@ -11,12 +11,6 @@
 namespace sheaf::detail::cu {
 namespace {
 
-/// Eight capacities to each doubling: sizes that differ a little share blocks, and a large one wastes under an eighth.
-std::size_t capacity_for(std::size_t bytes) {
-  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 8, 512);
-  return std::max(bytes, (bytes + step - 1) / step * step);  // The sum wraps for an absurd size.
-}
-
 Pool& open_home(Block& block) {
   while (block.home->is_closed) block.home = block.home->outer;
   return *block.home;
@@ -37,6 +31,11 @@ void* driver_allocate(std::size_t bytes) {
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 }  // namespace
+
+std::size_t capacity_for(std::size_t bytes) {
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 8, 512);
+  return std::max(bytes, (bytes + step - 1) / step * step);  // The sum wraps for an absurd size.
+}
 
 Allocator::Allocator(Gpu& gpu, cudaStream_t own_stream) : gpu_(gpu), own_(std::make_shared<Pool>()), open_{own_.get()} {
   own_->stream = own_stream;
@@ -95,6 +94,17 @@ void Allocator::empty() {
   peak_use_ = in_use_;
 }
 
+void Allocator::set_limit(std::size_t bytes) {
+  const DeviceGuard guard(gpu_.index());
+  const std::lock_guard lock(mutex_);
+  if (reserved_ > bytes) free_idle();
+  if (reserved_ > bytes) {
+    fail("set_memory_limit: {:.1f} MiB of cuda:{} are in use, which is over the limit of {:.1f} MiB; set it earlier",
+         mebibytes(reserved_), gpu_.index(), mebibytes(bytes));
+  }
+  limit_ = bytes;
+}
+
 Block* Allocator::reuse(Pool& current, std::size_t capacity) {
   for (Pool* lender = &current; lender != nullptr; lender = lender->is_private ? nullptr : lender->outer.get()) {
     const auto found = lender->idle.find(capacity);
@@ -115,16 +125,18 @@ Block& Allocator::grow(Pool& current, std::size_t capacity) {
   // Freeing waits for streams, which a capture must not do.
   const bool may_free = !current.is_private;
   if (may_free && idle_bytes() > std::max(idle_allowance, 2 * peak_use_)) free_idle();
-  void* data = driver_allocate(capacity);
+  const auto is_allowed = [&] { return capacity <= limit_ - reserved_; };
+  void* data = is_allowed() ? driver_allocate(capacity) : nullptr;
   if (data == nullptr && may_free) {
     free_idle();
-    data = driver_allocate(capacity);
+    data = is_allowed() ? driver_allocate(capacity) : nullptr;
   }
   if (data == nullptr) {
-    throw OutOfMemoryError(
-        fmt::format("allocate: cuda:{} is out of memory: {:.1f} MiB were asked for, and sheaf holds {:.1f} MiB; free "
-                    "some tensors or use a smaller batch",
-                    gpu_.index(), mebibytes(capacity), mebibytes(reserved_)));
+    throw OutOfMemoryError(fmt::format(
+        "allocate: cuda:{} is out of memory: {:.1f} MiB were asked for, and sheaf holds {:.1f} MiB{}; free "
+        "some tensors or use a smaller batch",
+        gpu_.index(), mebibytes(capacity), mebibytes(reserved_),
+        is_allowed() ? "" : fmt::format(" of the {:.1f} MiB that set_memory_limit allows", mebibytes(limit_))));
   }
   reserved_ += capacity;
   ++driver_allocations_;

@@ -6,6 +6,8 @@
 // each stream has its own pool.
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -18,6 +20,9 @@ namespace sheaf::detail::cu {
 
 class Gpu;
 struct Pool;
+
+/// Eight capacities to each doubling: sizes that differ a little share blocks, and a large one wastes under an eighth.
+std::size_t capacity_for(std::size_t bytes);
 
 struct Block {
   void* data;
@@ -36,6 +41,8 @@ struct Pool : std::enable_shared_from_this<Pool> {
   std::unordered_map<std::size_t, std::vector<Block*>> idle;
   /// Other pools' blocks that were released during a capture.
   std::vector<Block*> frozen;
+  /// Each gives back a user's memory that was released during a capture.
+  std::vector<std::function<void()>> loans;
   /// cuBLAS's scratch memory on this stream, from its first product until the pool closes.
   void* workspace = nullptr;
 };
@@ -60,6 +67,8 @@ class Allocator {
   MemoryStats stats();
   /// Gives every idle block outside private pools back to the driver.
   void empty();
+  /// The most that the cache may hold, in use or idle. Throws if more than that is in use.
+  void set_limit(std::size_t bytes);
 
  private:
   /// A block that was released on a stream other than its own, and the point at which that stream is done with it.
@@ -82,7 +91,7 @@ class Allocator {
   std::vector<Pool*> open_;
   std::unordered_map<void*, Block> blocks_;
   std::vector<Straggler> stragglers_;
-  std::size_t reserved_ = 0, in_use_ = 0, peak_use_ = 0;
+  std::size_t reserved_ = 0, in_use_ = 0, peak_use_ = 0, limit_ = SIZE_MAX;
   std::uint64_t driver_allocations_ = 0;
 };
 

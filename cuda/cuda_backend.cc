@@ -25,7 +25,7 @@ void download(void* to, const void* from, const Queue& queue, std::size_t bytes)
   if (queue.gpu.check_watched()) queue.synchronize(op);
   check(op, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, queue.stream));
   check(op, cudaStreamSynchronize(queue.stream));
-  Gpu::throw_any_fault();
+  queue.gpu.after_wait();
 }
 
 void copy_between(void* to, const Queue& target, const void* from, const Queue& source, std::size_t bytes) {
@@ -42,7 +42,7 @@ void copy_between(void* to, const Queue& target, const void* from, const Queue& 
 
 void* CudaBackend::allocate(Device device, std::size_t bytes) {
   Gpu& gpu = Gpu::of(device);
-  return gpu.allocator().allocate(StreamScope::current_pool(gpu), bytes);
+  return gpu.allocator().allocate(StreamScope::pool_for_work(gpu), bytes);
 }
 
 void CudaBackend::release(Device device, void* data, std::size_t /*bytes*/) noexcept {
@@ -56,6 +56,8 @@ void CudaBackend::empty_cache(Device device) {
   const Queue queue(device);
   queue.refuse_capture("empty_cache");
   queue.gpu.allocator().empty();
+  queue.gpu.pending_copies().collect();
+  empty_pinned_cache();
 }
 
 void CudaBackend::synchronize(Device device) { Queue(device).synchronize("synchronize"); }

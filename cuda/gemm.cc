@@ -8,9 +8,11 @@
 
 #include "core/fail.h"
 #include "core/kernels/elementwise-inl.h"
+#include "core/profiler/profile.h"
 #include "cuda/cublas_table.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/queue.h"
+#include "sheaf/gpu.h"
 
 namespace sheaf::detail::cu {
 namespace {
@@ -36,6 +38,11 @@ cudaDataType_t data_type(DType dtype) {
   }
 }
 
+cublasComputeType_t compute_mode(DType dtype) {
+  if (dtype == DType::f64) return CUBLAS_COMPUTE_64F;
+  return dtype == DType::f32 && gpu::allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
 cublasOperation_t operation(const Matrix& matrix) { return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
 std::uint32_t alignment_of(const void* data) {
@@ -55,6 +62,7 @@ class Product {
     check(api_.cublasSetStream_v2(handles_.plain, queue_.stream));
     // Setting the stream drops the workspace.
     check(api_.cublasSetWorkspace_v2(handles_.plain, queue_.pool.workspace, workspace_bytes_));
+    if (is_observed()) count_launch("cuBLAS");
     const Matrix &a = job_.a, &b = job_.b;
     if (job_.batch == 1) {
       return check(api_.cublasGemmEx_64(handles_.plain, operation(b), operation(a), job_.n, job_.m, job_.k,
@@ -89,6 +97,7 @@ class Product {
                                    workspace_bytes_, queue_.stream);
     }
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    if (status == CUBLAS_STATUS_SUCCESS && is_observed()) count_launch("cuBLASLt");
     return status == CUBLAS_STATUS_SUCCESS;
   }
 
@@ -104,7 +113,7 @@ class Product {
     throw Error(message);
   }
 
-  // No TF32, and no partial sums in 16 bits: the precision is the CPU's.
+  // No partial sums in 16 bits: the precision is the CPU's.
   cublasHandle_t make_plain_handle() const {
     cublasHandle_t handle = nullptr;
     check(api_.cublasCreate_v2(&handle));
@@ -163,7 +172,7 @@ class Product {
   std::lock_guard<std::mutex> lock_;
   const Cublas& api_ = Cublas::get();
   cudaDataType_t type_ = data_type(job_.dtype);
-  cublasComputeType_t compute_ = job_.dtype == DType::f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+  cublasComputeType_t compute_ = compute_mode(job_.dtype);
   /// The fastest kernels of Hopper and later need more.
   std::size_t workspace_bytes_ = std::size_t{queue_.gpu.major_version() >= 9 ? 32U : 4U} << 20;
 };

@@ -121,6 +121,11 @@ void Gpu::throw_any_fault() {
   }
 }
 
+void Gpu::after_wait() {
+  pending_copies_.collect();
+  throw_any_fault();
+}
+
 void Gpu::throw_fault() {
   if (std::atomic_ref(fault()->op).load() == nullptr) return;
   const std::lock_guard lock(mutex_);

@@ -6,6 +6,7 @@
 
 #include "cuda/allocator.h"
 #include "cuda/fault.h"
+#include "cuda/pinned.h"
 #include "cuda/staging.h"
 #include "sheaf/device.h"
 
@@ -33,6 +34,7 @@ class Gpu {
   int major_version() const { return major_version_; }
   Allocator& allocator() { return allocator_; }
   Staging& staging() { return staging_; }
+  PendingCopies& pending_copies() { return pending_copies_; }
   Fault* fault() const { return static_cast<Fault*>(fault_.get()); }
 
   bool owns(cudaStream_t stream);
@@ -47,6 +49,8 @@ class Gpu {
   /// Throws what a kernel has reported, once. It looks at all GPUs, since results cross between them and a
   /// DataParallel's user waits only for the first.
   static void throw_any_fault();
+  /// What follows a wait that the user asked for: finished copies let go of their memory, and faults are thrown.
+  void after_wait();
 
   void watch(Watched& work);
   void unwatch(Watched& work);
@@ -62,6 +66,7 @@ class Gpu {
   PinnedMemory fault_;
   Allocator allocator_;
   Staging staging_;
+  PendingCopies pending_copies_;
 
   std::mutex mutex_;
   OwnedEvent marker_;

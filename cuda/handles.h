@@ -29,11 +29,15 @@ class DeviceGuard {
 struct Destroy {
   void operator()(cudaStream_t stream) const { succeeded(cudaStreamDestroy(stream)); }
   void operator()(cudaEvent_t event) const { succeeded(cudaEventDestroy(event)); }
+  void operator()(cudaGraph_t graph) const { succeeded(cudaGraphDestroy(graph)); }
+  void operator()(cudaGraphExec_t graph) const { succeeded(cudaGraphExecDestroy(graph)); }
   void operator()(void* pinned) const { succeeded(cudaFreeHost(pinned)); }
 };
 
 using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
 using OwnedEvent = std::unique_ptr<CUevent_st, Destroy>;
+using OwnedGraph = std::unique_ptr<CUgraph_st, Destroy>;
+using OwnedExecutable = std::unique_ptr<CUgraphExec_st, Destroy>;
 using PinnedMemory = std::unique_ptr<void, Destroy>;
 
 /// Non-blocking, so that a program's use of the default stream neither stalls it nor breaks a capture.
@@ -43,9 +47,9 @@ inline OwnedStream make_stream() {
   return OwnedStream(stream);
 }
 
-inline OwnedEvent make_event() {
+inline OwnedEvent make_event(unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
-  check("cudaEventCreate", cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  check("cudaEventCreate", cudaEventCreateWithFlags(&event, flags));
   return OwnedEvent(event);
 }
 

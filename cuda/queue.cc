@@ -2,6 +2,7 @@
 
 #include "core/backend/backend.h"
 #include "core/fail.h"
+#include "core/profiler/profile.h"
 
 namespace sheaf::detail {
 namespace {
@@ -42,6 +43,19 @@ cu::Pool& StreamScope::current_pool(cu::Gpu& gpu) {
   return gpu.allocator().own_pool();
 }
 
+cu::Pool& StreamScope::pool_for_work(cu::Gpu& gpu) {
+  if (capture() != nullptr && &stream_scope->gpu_ != &gpu) {
+    fail("CapturedStep: the function uses cuda:{}, which a graph on cuda:{} cannot replay; do that outside the capture",
+         gpu.index(), stream_scope->gpu_.index());
+  }
+  return current_pool(gpu);
+}
+
+// No scope opens inside a capture, so only the innermost can be one.
+cu::Pool* StreamScope::capture() {
+  return stream_scope != nullptr && stream_scope->pool_->is_private ? stream_scope->pool_.get() : nullptr;
+}
+
 namespace cu {
 
 PrivatePool::PrivatePool(Device device) : gpu_(Gpu::of(device)) {
@@ -50,16 +64,28 @@ PrivatePool::PrivatePool(Device device) : gpu_(Gpu::of(device)) {
   pool_ = gpu_.allocator().open(gpu_.allocator().own_pool(), stream_.get(), true);
 }
 
-PrivatePool::~PrivatePool() { join(gpu_, *pool_, StreamScope::current_pool(gpu_).stream); }
+PrivatePool::~PrivatePool() {
+  join(gpu_, *pool_, StreamScope::current_pool(gpu_).stream);
+  for (const auto& give_back : std::exchange(pool_->loans, {})) give_back();
+}
+
+void* Queue::allocate(std::size_t bytes) const {
+  if (is_observed()) count_allocation();
+  return gpu.allocator().allocate(pool, bytes);
+}
 
 void Queue::synchronize(const char* op) const {
   refuse_capture(op);
   gpu.wait(op, stream);
-  Gpu::throw_any_fault();
+  gpu.after_wait();
 }
 
 void Queue::refuse_capture(const char* op) const {
-  if (pool.is_private) fail("{}: a graph on cuda:{} cannot replay this; do it outside the capture", op, gpu.index());
+  if (pool.is_private)
+    fail(
+        "{}: a graph on cuda:{} cannot replay this; do it outside the capture, and pass values in and out through the "
+        "TensorDict",
+        op, gpu.index());
 }
 
 }  // namespace cu

@@ -44,6 +44,10 @@ class StreamScope {
   StreamScope& operator=(const StreamScope&) = delete;
 
   static cu::Pool& current_pool(cu::Gpu& gpu);
+  /// As `current_pool`, for new work. Throws during a capture on another GPU, whose graph would leave that work out.
+  static cu::Pool& pool_for_work(cu::Gpu& gpu);
+  /// The pool of this thread's capture, on any GPU, or null.
+  static cu::Pool* capture();
 
  private:
   cu::Gpu& gpu_;
@@ -57,12 +61,14 @@ namespace cu {
 class Queue {
  public:
   explicit Queue(Device device)
-      : gpu(Gpu::of(device)), pool(StreamScope::current_pool(gpu)), stream(pool.stream), guard_(device.index()) {}
+      : gpu(Gpu::of(device)), pool(StreamScope::pool_for_work(gpu)), stream(pool.stream), guard_(device.index()) {}
 
   /// Waits for the stream, and throws any fault that a kernel met.
   void synchronize(const char* op) const;
   /// Throws during a capture, for an op that a graph could not replay.
   void refuse_capture(const char* op) const;
+  /// Memory for an op's own use.
+  void* allocate(std::size_t bytes) const;
 
   Gpu& gpu;
   Pool& pool;
@@ -77,7 +83,7 @@ template <class T>
 class Scratch {
  public:
   Scratch(const Queue& queue, std::int64_t count)
-      : queue_(queue), data_(queue.gpu.allocator().allocate(queue.pool, static_cast<std::size_t>(count) * sizeof(T))) {}
+      : queue_(queue), data_(queue.allocate(static_cast<std::size_t>(count) * sizeof(T))) {}
   ~Scratch() { queue_.gpu.allocator().release(queue_.pool, data_); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;

@@ -1,5 +1,6 @@
-// <sheaf/gpu.h>.
+// The streams and settings of <sheaf/gpu.h>.
 
+#include "core/capture/trace.h"
 #include "core/fail.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
@@ -10,6 +11,8 @@ using namespace detail;
 
 namespace {
 
+constinit std::atomic<bool> is_tf32_allowed = false;
+
 cu::Gpu& gpu_for(const char* op, Device device) {
   if (!device.is_cuda()) fail("{}: only a GPU has streams, got {}; pass a cuda:N", op, device);
   return cu::Gpu::of(device);
@@ -17,10 +20,11 @@ cu::Gpu& gpu_for(const char* op, Device device) {
 
 }  // namespace
 
-Stream current_stream(Device device) { return StreamScope::current_pool(gpu_for("current_stream", device)).stream; }
+Stream current_stream(Device device) { return StreamScope::pool_for_work(gpu_for("current_stream", device)).stream; }
 
 StreamGuard::StreamGuard(Device device, Stream stream) {
   cu::Gpu& gpu = gpu_for("StreamGuard", device);
+  cu::Queue(device).refuse_capture("StreamGuard");
   if (stream == cudaStreamPerThread) {
     fail("StreamGuard: cudaStreamPerThread names another stream on each thread; pass one from cudaStreamCreate");
   }
@@ -31,5 +35,19 @@ StreamGuard::StreamGuard(Device device, Stream stream) {
 }
 
 StreamGuard::~StreamGuard() = default;
+
+void set_memory_limit(Device device, std::size_t bytes) {
+  if (!device.is_cuda()) fail("set_memory_limit: only a GPU has a limit, got {}; pass a cuda:N", device);
+  const cu::Queue queue(device);
+  queue.refuse_capture("set_memory_limit");
+  queue.gpu.allocator().set_limit(bytes);
+}
+
+void set_allow_tf32(bool allow) { is_tf32_allowed = allow; }
+
+bool allow_tf32() {
+  if (Trace* trace = Trace::current()) trace->note_flag({std::shared_ptr<void>(), &is_tf32_allowed});
+  return is_tf32_allowed;
+}
 
 }  // namespace sheaf::gpu

@@ -155,6 +155,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   void start(const char* op, std::span<const Tensor> buffers, Call call) {
     const std::lock_guard lock(mutex_);
     if (!failure_.empty()) throw Error(failure_);
+    cu::Queue(ranks_[0].device).refuse_capture(op);
     for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
     on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i])); });
     for (const Rank& rank : ranks_) {

@@ -5,6 +5,7 @@
 
 #include "core/autograd/node.h"
 #include "core/backend/backend.h"
+#include "core/capture/trace.h"
 #include "core/fail.h"
 #include "core/value/access.h"
 #include "nn/modules/walk.h"
@@ -31,6 +32,8 @@ const std::vector<Device>& checked(const std::vector<Device>& devices) {
 void refuse_nesting() {
   if (current_replica != nullptr)
     fail("DataParallel: cannot run inside the replica of another, on {}", current_replica->device);
+  if (Trace::current() != nullptr)
+    fail("DataParallel: cannot be captured, since a graph is one thread's work on one GPU; use the module itself");
 }
 
 /// Makes this thread work for a replica, for a scope.

@@ -28,6 +28,8 @@ struct Leaf : Pooled {
   std::vector<std::weak_ptr<const Hook>> hooks;
   /// The replica that it belongs to, if any.
   const Replica* replica = current_replica;
+  /// Set by a captured step, which has to notice when the leaf is gone.
+  std::shared_ptr<void> lifetime;
 };
 
 /// Adds `grad`, which has the leaf's shape, type and device.

@@ -11,6 +11,7 @@
 #include <span>
 
 #include "core/backend/loop.h"
+#include "core/observers.h"
 #include "sheaf/runtime.h"
 
 namespace sheaf::detail {
@@ -121,6 +122,8 @@ struct Random {
   /// `integer` draws from [low, low + range).
   std::int64_t low = 0;
   std::uint64_t range = 0;
+  /// For a GPU only: if set, the range is there, on the device. One under 1 is a fault, as for Indexed.
+  const std::int64_t* device_range = nullptr;
 };
 
 /// Running sums along the middle axis of a contiguous [outer, length, inner], of a compute type.
@@ -246,6 +249,12 @@ Backend& cpu_backend();
 /// Defined by `cuda/`, or by no_cuda.cc in a build without it, as is `gpu::device_count`.
 Backend& cuda_backend();
 
-inline Backend& backend(Device device) { return device.is_cpu() ? cpu_backend() : cuda_backend(); }
+/// Passes each call on to the device's own back end, and reports it to the Profiler, if there is one.
+Backend& profiled_backend();
+
+inline Backend& backend(Device device) {
+  if (is_observed()) return profiled_backend();
+  return device.is_cpu() ? cpu_backend() : cuda_backend();
+}
 
 }  // namespace sheaf::detail

@@ -27,6 +27,7 @@ void refuse_devices(const char* op, Device a, Device b) {
 }
 
 bool check_writable(const char* op, const TensorImpl& target, bool source_wants_grad) {
+  if (target.storage->is_read_only) refuse_read_only(op);
   for (int axis = 0; !target.is_contiguous && axis < target.rank(); ++axis) {
     if (target.strides[axis] == 0 && target.shape[axis] > 1) {
       fail("{}: the tensor is expanded along axis {}, so its elements share memory; write to a clone()", op, axis);
@@ -51,7 +52,7 @@ bool check_writable(const char* op, const TensorImpl& target, bool source_wants_
 
 Tensor safe_from_writes(const Tensor& source, const TensorImpl& target) {
   const TensorImpl& from = impl(source);
-  if (from.storage != target.storage || from.numel == 0 || target.numel == 0) return source;
+  if (!may_overlap(*from.storage, *target.storage) || from.numel == 0 || target.numel == 0) return source;
   const bool is_disjoint = end_of(from) <= target.data || end_of(target) <= from.data;
   return is_disjoint ? source : clone(source);
 }

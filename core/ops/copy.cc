@@ -30,9 +30,10 @@ void transfer_elements(const TensorImpl& to, const TensorImpl& from) {
     convert_elements(impl(packed), from);
   }
   if (!to.is_contiguous || to.dtype != wire || to.numel != from.numel) arrived = allocate(from.shape, wire, to.device);
-  cuda_backend().transfer(arrived.defined() ? impl(arrived).data : to.data, to.device,
-                          packed.defined() ? impl(packed).data : from.data, from.device,
-                          static_cast<std::size_t>(from.numel) * element_size(wire));
+  backend(to.device.is_cuda() ? to.device : from.device)
+      .transfer(arrived.defined() ? impl(arrived).data : to.data, to.device,
+                packed.defined() ? impl(packed).data : from.data, from.device,
+                static_cast<std::size_t>(from.numel) * element_size(wire));
   if (arrived.defined()) convert_elements(to, impl(arrived));
 }
 

@@ -256,7 +256,7 @@ const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Ope
   std::size_t count = 0;
   for (const Operand& input : inputs) {
     safe[count] = input;
-    if (input.tensor() != nullptr && impl(*input.tensor()).storage == self.storage) {
+    if (input.tensor() != nullptr && may_overlap(*impl(*input.tensor()).storage, *self.storage)) {
       // A gradient rule needs the values from before the write.
       if (plan.wants_grad) {
         safe[count] = copies[count] = clone(*input.tensor());

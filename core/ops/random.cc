@@ -85,7 +85,9 @@ Tensor sample(const char* op, Random job, const Shape& shape, const RandomOption
   }
   Tensor result = allocate(shape, job.dtype, job.device);
   const Generator& generator = options.generator ? *options.generator : Defaults::instance().get(job.device);
-  job.state = static_cast<PhiloxState*>(impl(TensorAccess::state(generator)).data);
+  const TensorImpl& state = impl(TensorAccess::state(generator));
+  if (is_observed()) observe_write(*state.storage);
+  job.state = static_cast<PhiloxState*>(state.data);
   job.out = impl(result).data;
   job.numel = impl(result).numel;
   if (job.numel > 0) backend(job.device).random(job);
@@ -197,6 +199,21 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const Ra
   if (low >= high) fail("randint: low must be under high, got {} and {}", low, high);
   const DType dtype = integer_type("randint", low, high - 1, options);
   return to(sample_integers("randint", low, high, shape, options), dtype).requires_grad_(options.requires_grad);
+}
+
+Tensor randint(const Tensor& high, const Shape& shape, const RandomOptions& options) {
+  if (high.numel() != 1 || (high.dtype() != DType::i64 && high.dtype() != DType::i32))
+    fail("randint: high must be one i64 or i32, got {} {}", high.dtype(), high.shape());
+  if (options.dtype.value_or(DType::i64) != DType::i64 || options.requires_grad)
+    fail("randint: with a tensor for high, the result is i64; convert it with to()");
+  RandomOptions placed = options;
+  placed.device = options.device.value_or(options.generator ? options.generator->device() : high.device());
+  if (high.device().is_cpu()) return randint(high.item<std::int64_t>(), shape, placed);
+  if (high.device() != *placed.device) refuse_devices("randint", high.device(), *placed.device);
+  const Tensor range = to(high, DType::i64);
+  return sample("randint",
+                {Distribution::integer, {}, nullptr, nullptr, DType::i64, 0, 0, 0, range.data<std::int64_t>()}, shape,
+                placed);
 }
 
 Tensor randperm(std::int64_t n, const RandomOptions& options) {

@@ -43,7 +43,10 @@ Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t coun
 class Selection::Kept {
  public:
   explicit Kept(const Selection& selection) : selection_(selection) {
-    for (const Choice& choice : selection.choices_) versions_.emplace_back(choice.positions);
+    for (Choice& choice : selection_.choices_) {
+      if (impl(choice.positions).storage->is_exposed()) choice.positions = clone(choice.positions);
+      versions_.emplace_back(choice.positions);
+    }
   }
 
   const Selection& unpack(const Backward& pass) const {

@@ -13,10 +13,13 @@ namespace sheaf::detail {
 Storage::Storage(Device where, std::size_t size)
     : bytes(std::max<std::size_t>(size, 1)), device(where), is_from_cache_(true) {
   data = backend(device).allocate(device, bytes);
+  if (is_observed()) observe_new(*this);
 }
 
 Storage::Storage(Device where, void* first, std::size_t size, std::shared_ptr<void> owner)
-    : data(first), bytes(size), device(where), owner_(std::move(owner)) {}
+    : data(first), bytes(size), device(where), owner_(std::move(owner)) {
+  if (is_observed()) observe_new(*this);
+}
 
 Storage::~Storage() {
   if (is_from_cache_) backend(device).release(device, data, bytes);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/observers.h"
 #include "core/tensor/counted.h"
 #include "sheaf/tensor.h"
 
@@ -32,10 +33,15 @@ struct Storage : Counted {
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   /// Every write calls this, which is how autograd and DataParallel see changes. Threads that write to different
   /// rows may lose a count, but not the change.
-  void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
+  void mark_changed() {
+    version_.store(version() + 1, std::memory_order_relaxed);
+    if (is_observed()) observe_write(*this);
+  }
 
   /// True while someone can write to it unseen. Autograd then saves copies, and DataParallel always broadcasts.
   bool is_exposed() const { return exposures.load(std::memory_order_relaxed) != 0; }
+  /// Expires with this storage. Unlike a reference, it does not count as a view.
+  std::weak_ptr<void> lifetime();
 
   void* data;
   std::size_t bytes;
@@ -43,12 +49,17 @@ struct Storage : Counted {
   /// How many of the references are from detached tensors.
   std::atomic<int> detached = 0;
   std::atomic<int> exposures = 0;
+  /// Borrowed from an owner who forbids writes.
+  bool is_read_only = false;
 
  private:
   bool is_from_cache_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::shared_ptr<void> owner_;
 };
+
+/// Two storages can stand on the same memory only if one of them is borrowed.
+inline bool may_overlap(const Storage& a, const Storage& b) { return &a == &b || a.is_exposed() || b.is_exposed(); }
 
 struct TensorImpl : Counted {
   TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps, bool detached);
@@ -94,6 +105,7 @@ struct TensorAccess {
 };
 
 [[noreturn]] void refuse_undefined();
+[[noreturn]] void refuse_read_only(const char* op);
 /// On a DataParallel worker, that device's copy of `source`. Elsewhere, `source`.
 TensorImpl& local_copy(TensorImpl& source);
 
@@ -101,6 +113,7 @@ TensorImpl& local_copy(TensorImpl& source);
 inline TensorImpl& impl(const Tensor& tensor) {
   TensorImpl* pointer = TensorAccess::pointer(tensor);
   if (pointer == nullptr) refuse_undefined();
+  if (is_observed()) observe_use(*pointer);
   return pointer->replications.load(std::memory_order_relaxed) == 0 ? *pointer : local_copy(*pointer);
 }
 
@@ -121,7 +134,8 @@ Tensor detached_alias(const TensorImpl& base);
 
 /// True when nothing else can see this tensor or its memory, so that it can be overwritten or given away.
 inline bool is_exclusive(const TensorImpl& tensor) {
-  return tensor.references() == 1 && tensor.storage->references() == 1 && tensor.is_contiguous;
+  return tensor.references() == 1 && tensor.storage->references() == 1 && tensor.is_contiguous &&
+         !tensor.storage->is_exposed();
 }
 
 /// Makes `tensor` itself, and so every handle to it, use the memory and type of `contents`. For `Module::to`.

@@ -52,6 +52,7 @@ std::shared_ptr<void> detail::expose(const Tensor& x) {
 void* Tensor::address(DType dtype, bool for_writing) const {
   const detail::TensorImpl& self = impl(*this);
   if (dtype != self.dtype) detail::fail("data: the tensor holds {}, not {}; convert it with to()", self.dtype, dtype);
+  if (for_writing && self.storage->is_read_only) detail::refuse_read_only("mutable_data");
   if (for_writing) self.storage->mark_changed();
   return self.data;
 }

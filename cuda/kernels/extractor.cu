@@ -115,7 +115,7 @@ struct Extractor {
     constexpr const char* op = "NormalParamExtractor";
     const Queue queue(scale.device);
     if (is_packable(scale, scale.operands[0].dtype)) {
-      launch(op, queue, grid_for(queue, scale.numel / pack_size<Stored>), extract_packed_kernel<Mapping, Stored>,
+      launch(op, queue, grid_for_packs(queue, scale.numel / pack_size<Stored>), extract_packed_kernel<Mapping, Stored>,
              functor(rule), PackedLoop<Stored, 2>(scale));
     } else {
       launch(op, queue, grid_for(queue, scale.numel), extract_strided_kernel<Mapping, T>, functor(rule),
@@ -128,8 +128,9 @@ struct Extractor {
     const Queue queue(loc.device);
     const DType dtype = loc.operands[0].dtype;
     if (loc.numel == scale.numel && is_packable(loc, dtype) && is_packable(scale, dtype)) {
-      launch(op, queue, grid_for(queue, loc.numel / pack_size<Stored>), extract_backward_packed_kernel<Mapping, Stored>,
-             functor(rule), PackedLoop<Stored, 2>(loc), PackedLoop<Stored, 3>(scale));
+      launch(op, queue, grid_for_packs(queue, loc.numel / pack_size<Stored>),
+             extract_backward_packed_kernel<Mapping, Stored>, functor(rule), PackedLoop<Stored, 2>(loc),
+             PackedLoop<Stored, 3>(scale));
     } else {
       launch(op, queue, grid_for(queue, loc.numel), extract_backward_strided_kernel<Mapping, T>, functor(rule),
              StridedLoop<2>(loc), StridedLoop<3>(scale));

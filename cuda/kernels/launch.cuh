@@ -12,6 +12,7 @@
 #include <cstdint>
 
 #include "core/kernels/portable.h"
+#include "core/profiler/profile.h"
 #include "cuda/queue.h"
 
 namespace sheaf::detail::cu {
@@ -21,6 +22,8 @@ inline constexpr int block_threads = 256;
 struct Grid {
   std::int64_t blocks;
   int threads = block_threads;
+  /// For the profiler: the kernel moves 128 bits at a time.
+  bool is_packed = false;
 };
 
 SHEAF_INLINE std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
@@ -29,6 +32,12 @@ SHEAF_INLINE std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a +
 inline Grid grid_for(const Queue& queue, std::int64_t count) {
   if (count < block_threads) return {1, static_cast<int>(ceil_div(count, 32) * 32)};
   return {std::min(ceil_div(count, block_threads), queue.gpu.most_blocks())};
+}
+
+inline Grid grid_for_packs(const Queue& queue, std::int64_t packs) {
+  Grid grid = grid_for(queue, packs);
+  grid.is_packed = true;
+  return grid;
 }
 
 // For `for (i = first_item(); i < count; i += item_step())`. The built-in indices are 32 bits wide.
@@ -61,6 +70,7 @@ void launch(const char* op, const Queue& queue, Grid grid, void (*kernel)(Parame
   config.blockDim = dim3(static_cast<unsigned>(grid.threads));
   config.stream = queue.stream;
   check(op, launch_kernel(config, kernel, arguments...));
+  if (is_observed()) count_launch(op, grid.is_packed);
 }
 
 }  // namespace sheaf::detail::cu

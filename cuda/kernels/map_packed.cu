@@ -35,7 +35,7 @@ void run(const Queue& queue, MapOp op, const Loop& loop) {
   static void (*const kernels[])(MapLoop<Stored>) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
 #undef SHEAF_KERNEL
   const MapLoop<Stored> packed(loop);
-  launch(name_of(op), queue, grid_for(queue, packed.packs), kernels[static_cast<int>(op)], packed);
+  launch(name_of(op), queue, grid_for_packs(queue, packed.packs), kernels[static_cast<int>(op)], packed);
 }
 
 bool gives_bool(MapOp op) {

@@ -4,15 +4,17 @@
 #include "core/kernels/scalar_functors.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/kernels/last_block.cuh"
+#include "cuda/kernels/report_fault.cuh"
 
 namespace sheaf::detail::cu {
 namespace {
 
 template <class Stored, class T>
-__device__ __forceinline__ void draw(const Random& job, const PhiloxBlock& bits, int first, T& even, T& odd) {
+__device__ __forceinline__ void draw(const Random& job, std::uint64_t range, const PhiloxBlock& bits, int first,
+                                     T& even, T& odd) {
   if constexpr (std::integral<Stored>) {
-    even = integer_sample(bits, first, job.low, job.range);
-    odd = integer_sample(bits, first + 1, job.low, job.range);
+    even = integer_sample(bits, first, job.low, range);
+    odd = integer_sample(bits, first + 1, job.low, range);
   } else if (job.distribution == Distribution::uniform) {
     even = uniform_sample<Stored>(bits, first);
     odd = uniform_sample<Stored>(bits, first + 1);
@@ -23,8 +25,18 @@ __device__ __forceinline__ void draw(const Random& job, const PhiloxBlock& bits,
   }
 }
 
+/// A bad range gives zeros, and a fault.
+__device__ std::uint64_t range_of(const Random& job, Fault* fault, const char* rule) {
+  if (job.device_range == nullptr) return job.range;
+  const std::int64_t range = *job.device_range;
+  if (range >= 1) return static_cast<std::uint64_t>(range);
+  if (first_item() == 0) report_fault(fault, rule, 0, range);
+  return 1;
+}
+
 template <class Stored>
-__global__ void random_kernel(const __grid_constant__ Random job) {
+__global__ void random_kernel(const __grid_constant__ Random job, Fault* fault, const char* rule) {
+  const std::uint64_t range = range_of(job, fault, rule);
   constexpr int samples = samples_per_block<Stored>;
   const std::uint64_t seed = job.state->seed, stream = job.state->stream, offset = job.state->offset;
   const std::int64_t blocks = ceil_div(job.numel, samples);
@@ -34,7 +46,7 @@ __global__ void random_kernel(const __grid_constant__ Random job) {
 #pragma unroll
     for (int i = 0; i < samples; i += 2) {
       ComputeType<Stored> even = 0, odd = 0;
-      draw<Stored>(job, bits, i, even, odd);
+      draw<Stored>(job, range, bits, i, even, odd);
       const std::int64_t at = block * samples + i;
       if (at < job.numel) out[at] = convert<Stored>(even);
       if (at + 1 < job.numel) out[at + 1] = convert<Stored>(odd);
@@ -47,8 +59,10 @@ __global__ void random_kernel(const __grid_constant__ Random job) {
 
 template <class Stored>
 void fill(const Random& job) {
+  const char* rule = "randint: high must be at least 1";
   const Queue queue(job.device);
-  launch("random", queue, grid_for(queue, ceil_div(job.numel, samples_per_block<Stored>)), random_kernel<Stored>, job);
+  launch("random", queue, grid_for(queue, ceil_div(job.numel, samples_per_block<Stored>)), random_kernel<Stored>, job,
+         queue.gpu.fault(), rule);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "core/autograd/leaf.h"
+#include "core/capture/trace.h"
 #include "core/ops/checks.h"
 #include "core/suggest.h"
 #include "core/tensordict/tree.h"
@@ -278,7 +279,10 @@ void Module::train(bool is_training) const {
   });
 }
 
-bool Module::is_training() const { return shared_->is_training.load(std::memory_order_relaxed); }
+bool Module::is_training() const {
+  if (Trace* trace = is_observed() ? Trace::current() : nullptr) trace->note_flag({shared_, &shared_->is_training});
+  return shared_->is_training.load(std::memory_order_relaxed);
+}
 
 std::string to_string(const Module& module) {
   std::string text = module.describe();

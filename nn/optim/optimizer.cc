@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/backend/backend.h"
+#include "core/backend/gpu_services.h"
 #include "core/fail.h"
 #include "core/tensor/impl.h"
 #include "nn/optim/group.h"
@@ -32,6 +33,8 @@ void ParameterGroup::check_option(const char* option, double value, double low, 
 
 void ParameterGroup::set_lr(double lr) {
   check_option("lr", lr, 0, INFINITY);
+  if (is_capturing() && !devices_.empty())
+    fail("set_lr: a replay would set this same rate every time; call it between the captured steps");
   lr_ = lr;
   for (const OnDevice& copy : devices_) copy.lr.fill_(lr);
 }

@@ -2,19 +2,11 @@
 
 #include <sheaf/sheaf.h>
 
+#include "tests/cuda/cost.h"
 #include "tests/cuda/on_gpu.h"
-#include "tests/simulator/simulator.h"
 
 namespace sheaf::test {
 namespace {
-
-simulator::Counters cost_of(const std::function<void()>& work) {
-  const simulator::Counters before = simulator::counters();
-  work();
-  const simulator::Counters after = simulator::counters();
-  return {after.launches - before.launches, after.synchronisations - before.synchronisations,
-          after.allocations - before.allocations, after.resources - before.resources};
-}
 
 class Costs : public OnSeveralGpus {
  protected:
@@ -54,6 +46,7 @@ TEST_F(Costs, TheCountersCount) {
   EXPECT_EQ(cost.launches, 2);
   EXPECT_EQ(cost.synchronisations, 1);
   EXPECT_EQ(cost.allocations, 2);
+  EXPECT_EQ(cost.transfers, 1);
 }
 
 TEST_F(Costs, TheExtractorIsOneLaunchEachWay) {

@@ -4,6 +4,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <deque>
 #include <vector>
@@ -50,6 +51,7 @@ struct Product {
   std::int64_t batch = 1;
   const void* bias = nullptr;
   double alpha = 0, beta = 0;
+  bool is_tf32 = false;
 };
 
 template <class Stored, class T = ComputeType<Stored>>
@@ -61,6 +63,12 @@ std::vector<T> packed(const Operand& matrix, std::int64_t item) {
     for (std::int64_t row = 0; row < matrix.rows; ++row) *next++ = convert<T>(data[matrix.at(row, column)]);
   }
   return result;
+}
+
+/// Keeps 10 bits of the fraction.
+template <class T>
+T to_tf32(T value) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0x1fffU);
 }
 
 // Only our own copies are touched here, and checking them would take most of a sanitized run.
@@ -78,7 +86,10 @@ void compute(const Product& p) {
   const std::int64_t m = p.c.rows, k = p.a.columns;
   std::vector<T> sums(static_cast<std::size_t>(m));
   for (std::int64_t item = 0; item < p.batch; ++item) {
-    const std::vector<T> a = packed<Stored>(p.a, item), b = packed<Stored>(p.b, item);
+    std::vector<T> a = packed<Stored>(p.a, item), b = packed<Stored>(p.b, item);
+    if (p.is_tf32) {
+      for (std::vector<T>* values : {&a, &b}) std::ranges::transform(*values, values->begin(), to_tf32<T>);
+    }
     for (std::int64_t column = 0; column < p.c.columns; ++column) {
       multiply_column(sums.data(), a.data(), b.data() + column * k, m, k);
       Stored* c = static_cast<Stored*>(const_cast<void*>(p.c.data)) + item * p.c.batch_stride + column * p.c.ld;
@@ -103,6 +114,8 @@ cublasStatus_t queue(Product p, const void* alpha, const void* beta, cublasCompu
   if (!p.a.is_valid() || !p.b.is_valid() || !p.c.is_valid() || p.batch < 0) return CUBLAS_STATUS_INVALID_VALUE;
   if (p.a.rows != p.c.rows || p.b.columns != p.c.columns || p.a.columns != p.b.rows) return CUBLAS_STATUS_INVALID_VALUE;
   const bool is_double = p.c.type == CUDA_R_64F;
+  p.is_tf32 = mode == CUBLAS_COMPUTE_32F_FAST_TF32 && p.c.type == CUDA_R_32F;
+  if (p.is_tf32) mode = CUBLAS_COMPUTE_32F;
   if (p.a.type != p.c.type || p.b.type != p.c.type || mode != (is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }

@@ -67,6 +67,7 @@ const char* cudaGetErrorString(cudaError_t status) {
     case cudaErrorInvalidResourceHandle: return "a stream or event of another device";
     case cudaErrorLaunchOutOfResources: return "injected launch failure";
     case cudaErrorLaunchFailure: return "injected kernel crash";
+    case cudaErrorStreamCaptureInvalidated: return "injected capture failure";
     default: return "a call broke the runtime's rules";
   }
 }

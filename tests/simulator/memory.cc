@@ -96,6 +96,9 @@ cudaError_t queue_copy(void* to, int to_owner, const void* from, int from_owner,
   const auto *target = static_cast<const char*>(to), *source = static_cast<const char*>(from);
   require(target + bytes <= source || source + bytes <= target, "the ranges of a copy overlap");
   Stream& stream = resolve(handle);
+  require(!stream.capture || (to_owner != pageable_host && from_owner != pageable_host),
+          "a copy with pageable memory was captured");
+  if (to_owner < 0 || from_owner < 0) ++machine().counters.transfers;
   if (from_owner == pageable_host) {
     // CUDA is done with pageable memory on return, and may wait for the stream to make it so.
     ++machine().counters.synchronisations;
@@ -174,6 +177,17 @@ cudaError_t cudaHostAlloc(void** result, std::size_t bytes, unsigned /*flags*/) 
 
 cudaError_t cudaFreeHost(void* data) {
   return runtime_call([&] { return unmap(data, true); });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* result, const void* data) {
+  return runtime_call([&] {
+    const int owner = owner_of(data);
+    *result = {};
+    result->type =
+        owner >= 0 ? cudaMemoryTypeDevice : (owner == pinned_host ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered);
+    result->device = owner == pinned_host ? 0 : owner;
+    return cudaSuccess;
+  });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {

@@ -29,6 +29,8 @@ enum class Failure {
   crash,
   /// cuBLASLt has no kernel to offer.
   heuristic,
+  /// A capture ends as one that a forbidden call has spoiled.
+  capture,
   /// One rank's call to NCCL fails.
   nccl_call,
   /// A collective never finishes, and NCCL reports an error.
@@ -42,13 +44,15 @@ void inject(Failure failure, int after = 0, int times = 1);
 
 /// Totals over all devices.
 struct Counters {
-  /// Kernels, products and CUB's algorithms.
+  /// Kernels, products, CUB's algorithms and graphs. Work counts when it is captured, and not when it is replayed.
   std::int64_t launches = 0;
   /// Every wait for a stream, and any wait for an event that had to block.
   std::int64_t synchronisations = 0;
   std::int64_t allocations = 0;
   /// Allocations, streams, events, graphs and NCCL ranks that exist now.
   std::int64_t resources = 0;
+  /// Copies between the host and a GPU.
+  std::int64_t transfers = 0;
 };
 
 Counters counters();

@@ -1,6 +1,7 @@
 #include "tests/simulator/streams.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "tests/simulator/memory.h"
@@ -8,6 +9,8 @@
 struct CUevent_st {
   int device;
   sheaf::simulator::Mark mark;
+  /// Null unless it keeps time. Each record has its own.
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
@@ -49,12 +52,14 @@ cudaError_t health_of(Mark mark) {
 }
 
 cudaError_t block_until(Mark mark) {
+  require(!is_capturing_here(), "the host waited for a stream or an event during a capture");
   require(run_until(mark), "the host waits for a collective that has failed, and would hang");
   return health_of(mark);
 }
 
 // Work is never ready when first asked about. Asking again counts as waiting, or a polling loop would never end.
 cudaError_t poll(Mark mark) {
+  require(!is_capturing_here(), "a stream or an event was queried during a capture");
   if (is_reached(mark)) return health_of(mark);
   if (mark.stream->polled < mark.count) {
     mark.stream->polled = mark.count;
@@ -118,6 +123,8 @@ bool is_capturing_here() { return captures_here > 0 && capture_mode != cudaStrea
 cudaError_t launch_work(cudaStream_t stream, std::function<void()> work) {
   return runtime_call([&] {
     if (resolve(stream).device != current_device) return cudaErrorInvalidResourceHandle;
+    require(captures_here == 0 || resolve(stream).capture,
+            "a capturing thread launched work on a stream outside its capture, which no replay would repeat");
     if (should_fail(Failure::launch)) return cudaErrorLaunchOutOfResources;
     if (should_fail(Failure::crash))
       work = [device = current_device] { machine().health[device] = cudaErrorLaunchFailure; };
@@ -174,8 +181,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* result, unsigned /*flags*/) {
-  return runtime_call([&] { return adopt(result, new CUevent_st{current_device, {}}); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* result, unsigned flags) {
+  return runtime_call([&] {
+    auto* event = new CUevent_st{current_device, {}, {}};
+    if ((flags & cudaEventDisableTiming) == 0) event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    return adopt(result, event);
+  });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
@@ -183,7 +194,24 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return runtime_call([&] {
     if (event->device != resolve(stream).device) return cudaErrorInvalidResourceHandle;
+    if (event->time) {
+      event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+      resolve(stream).push([time = event->time] { *time = std::chrono::steady_clock::now(); });
+    }
     event->mark = end_of(stream);
+    return cudaSuccess;
+  });
+}
+
+// This is how long the simulation took.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return runtime_call([&] {
+    for (cudaEvent_t event : {start, end}) {
+      if (!event->time || event->mark.stream == nullptr || event->device != start->device)
+        return cudaErrorInvalidResourceHandle;
+      if (!is_reached(event->mark)) return cudaErrorNotReady;
+    }
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
     return cudaSuccess;
   });
 }
@@ -208,7 +236,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
   return runtime_call([&] {
     require(mode == cudaStreamCaptureModeThreadLocal, "only thread-local capture is simulated");
     if (stream == nullptr || stream->capture) return cudaErrorStreamCaptureUnsupported;
-    resolve(stream).capture = std::make_unique<CUgraph_st>();
+    resolve(stream).capture = std::make_unique<CUgraph_st>(CUgraph_st{stream->device, {}});
     ++captures_here;
     return cudaSuccess;
   });
@@ -218,6 +246,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* result) {
   return runtime_call([&] {
     if (!resolve(stream).capture || captures_here == 0) return cudaErrorStreamCaptureWrongThread;
     --captures_here;
+    if (should_fail(Failure::capture)) {
+      stream->capture.reset();
+      *result = nullptr;
+      return cudaErrorStreamCaptureInvalidated;
+    }
     return adopt(result, stream->capture.release());
   });
 }
@@ -227,6 +260,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* result, cudaGraph_t graph, uns
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  require(graph->device == current_device, "a graph was launched on another device than it was captured on");
   return launch_work(stream, [all = graph->work] {
     for (const auto& work : all) work();
   });

@@ -40,6 +40,7 @@ bool is_capturing_here();
 }  // namespace sheaf::simulator
 
 struct CUgraph_st {
+  int device;
   std::vector<std::function<void()>> work;
 };
 

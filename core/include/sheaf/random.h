@@ -53,6 +53,9 @@ Tensor bernoulli(const Tensor& chances, const RandomOptions& options = {});
 /// Integers uniform on [low, high), i64 by default.
 Tensor randint(std::int64_t high, const Shape& shape, const RandomOptions& options = {});
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options = {});
+/// With the bound in a tensor of one integer, which a GPU reads for itself: a captured step then follows it. The result
+/// is i64, and on `high`'s device by default. On a GPU, a bound under 1 throws at the next synchronisation.
+Tensor randint(const Tensor& high, const Shape& shape, const RandomOptions& options = {});
 /// 0 to n - 1 in random order, i64 by default.
 Tensor randperm(std::int64_t n, const RandomOptions& options = {});
 

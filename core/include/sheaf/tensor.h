@@ -52,6 +52,12 @@ struct NormOptions {
   bool keepdim = false;
 };
 
+struct CopyOptions {
+  /// A copy between a GPU and contiguous pinned memory is then only queued: leave that memory alone until you have
+  /// waited for the device. Any other copy is an ordinary one.
+  bool non_blocking = false;
+};
+
 struct BackwardOptions {
   /// Keeps the saved tensors, so that the graph can be walked again.
   bool retain_graph = false;
@@ -170,7 +176,10 @@ class Tensor {
   Tensor to(Device device) const;
   Tensor to(DType dtype) const;
   Tensor to(Device device, DType dtype) const;
+  Tensor to(Device device, CopyOptions options) const;
   Tensor cpu() const;
+  Tensor pin_memory() const;
+  bool is_pinned() const;
 
   // Views and indexing
 
@@ -239,6 +248,7 @@ class Tensor {
 
   /// Converts the type and crosses devices as needed.
   Tensor copy_(const Tensor& source) const;
+  Tensor copy_(const Tensor& source, CopyOptions options) const;
   Tensor fill_(Scalar value) const;
   Tensor zero_() const;
   Tensor add_(const Operand& other) const;

@@ -264,6 +264,32 @@ TEST_F(Planted, WaitOrAllocationDuringACapture) {
   capture([](cudaStream_t) {});
   EXPECT_DEATH(capture(cudaStreamSynchronize), "capturing stream was waited for");
   EXPECT_DEATH(capture([&](cudaStream_t) { cudaMalloc(&memory, 1); }), "during a capture");
+
+  const OwnedStream other = make_stream();
+  const OwnedEvent event = make_event();
+  const Tensor x = empty({1}, {.device = Device::cuda(0)});
+  const PinnedMemory pinned = make_pinned(sizeof(float));
+  float pageable = 0;
+  const auto upload_from = [&](const void* from) {
+    capture(
+        [&](cudaStream_t stream) { cudaMemcpyAsync(data(x), from, sizeof(float), cudaMemcpyHostToDevice, stream); });
+  };
+  upload_from(pinned.get());
+  EXPECT_DEATH(upload_from(&pageable), "pageable memory was captured");
+  EXPECT_DEATH(capture([&](cudaStream_t) { cudaStreamSynchronize(other.get()); }), "waited .* during a capture");
+  EXPECT_DEATH(capture([&](cudaStream_t) { cudaEventQuery(event.get()); }), "queried during a capture");
+  EXPECT_DEATH(capture([&](cudaStream_t) { x.zero_(); }), "outside its capture");
+}
+
+TEST_F(Planted, TimeBetweenUnfinishedOrUntimedEvents) {
+  const OwnedEvent timed = make_event(cudaEventDefault), untimed = make_event();
+  float milliseconds = -1;
+  for (cudaEvent_t event : {timed.get(), untimed.get()}) check("planted", cudaEventRecord(event, nullptr));
+  EXPECT_EQ(cudaEventElapsedTime(&milliseconds, timed.get(), timed.get()), cudaErrorNotReady);
+  check("planted", cudaStreamSynchronize(nullptr));
+  EXPECT_FALSE(succeeded(cudaEventElapsedTime(&milliseconds, timed.get(), untimed.get())));
+  EXPECT_TRUE(succeeded(cudaEventElapsedTime(&milliseconds, timed.get(), timed.get())));
+  EXPECT_EQ(milliseconds, 0);
 }
 
 #ifdef SHEAF_HAS_NCCL

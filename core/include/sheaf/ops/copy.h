@@ -14,5 +14,12 @@ Tensor contiguous(const Tensor& x);
 Tensor to(const Tensor& x, Device device, DType dtype);
 Tensor to(const Tensor& x, Device device);
 Tensor to(const Tensor& x, DType dtype);
+/// A non-blocking copy from a GPU to the host gives a pinned tensor.
+Tensor to(const Tensor& x, Device device, CopyOptions options);
+
+/// A CPU tensor in page-locked memory, which a GPU can copy to and from while the host goes on: `x` itself if it is
+/// pinned, else a contiguous copy. Needs a GPU.
+Tensor pin_memory(const Tensor& x);
+bool is_pinned(const Tensor& x);
 
 }  // namespace sheaf

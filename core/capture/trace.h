@@ -1,0 +1,100 @@
+#pragma once
+
+// What one run of a captured function depended on and changed, outside the GPU's own work.
+//
+// A graph holds bare addresses, and replays no host code. Its trace says whether those addresses still mean what they
+// did, and repeats the host's bookkeeping. It keeps nothing alive, since a tensor's end is the sign of a stale graph.
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/tensor/impl.h"
+
+namespace sheaf::detail {
+
+class Trace {
+ public:
+  /// While it lives, `trace` follows this thread's ops.
+  class Scope {
+   public:
+    explicit Scope(Trace& trace);
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+  };
+
+  explicit Trace(Device device) : device_(device) {}
+
+  /// Null outside a Scope.
+  static Trace* current();
+
+  void note_new(Storage& storage);
+  void note_use(TensorImpl& tensor);
+  void note_write(Storage& storage);
+  /// The run has read a setting, such as a module's training flag.
+  void note_flag(std::shared_ptr<const std::atomic<bool>> flag);
+
+  /// Call once the run's temporaries are gone. Returns why a replay would not do what the function does, if so.
+  std::string finish();
+
+  /// The run's memory is gone or has been replaced, so it can never be replayed.
+  bool is_stale() const;
+  /// Whether the flags and the presence of gradients are as the run found them. Not for a stale trace.
+  bool applies_now() const;
+  /// Changes the version counters and the gradients' presence as the run did.
+  void repeat_effects() const;
+  /// For a run whose work was lost: the gradients that it claims to have made do not exist.
+  void retract_gradients() const;
+
+  bool uses(const Storage& storage) const { return find(storage) != nullptr; }
+  bool writes(const Storage& storage) const;
+
+ private:
+  struct Memory {
+    Storage* storage;
+    std::weak_ptr<void> lifetime;
+    /// That of its first use, for a message.
+    Shape shape = {};
+    Device device = {};
+    bool is_new = false, is_written = false;
+    std::uint64_t version = 0;
+  };
+
+  struct LeafState {
+    bool operator==(const LeafState&) const = default;
+    bool requires_grad, has_grad;
+  };
+
+  struct LeafUse {
+    TensorImpl* tensor;
+    std::weak_ptr<void> lifetime;
+    const Storage* storage;
+    /// The gradient's memory: as the run found it until `finish`, and then as it left it, or null if it had no part.
+    const Storage* buffer;
+    LeafState before, after;
+  };
+
+  struct FlagUse {
+    std::shared_ptr<const std::atomic<bool>> flag;
+    bool value;
+  };
+
+  static LeafState state_of(const TensorImpl& leaf);
+  const Memory* find(const Storage& storage) const;
+  Memory& add(Storage& storage);
+  Memory& memory_of(Storage& storage);
+  std::string flaw_of(const Memory& memory) const;
+
+  Device device_;
+  std::vector<Memory> memories_;
+  /// Places in those two lists. An address may be used again, and then leads to its latest owner.
+  std::unordered_map<const Storage*, std::size_t> memory_at_;
+  std::unordered_map<const TensorImpl*, std::size_t> leaf_at_;
+  std::vector<LeafUse> leaves_;
+  std::vector<FlagUse> flags_;
+};
+
+}  // namespace sheaf::detail

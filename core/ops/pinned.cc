@@ -1,0 +1,86 @@
+// Pinned memory, and the copies that do not wait for it.
+
+#include "core/autograd/node.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
+#include "core/profiler/profile.h"
+#include "core/tensor/axes.h"
+#include "sheaf/ops.h"
+
+namespace sheaf {
+
+using namespace detail;
+
+namespace {
+
+Tensor allocate_pinned_like(const TensorImpl& model, Device device) {
+  const std::size_t bytes = static_cast<std::size_t>(model.numel) * element_size(model.dtype);
+  std::shared_ptr<void> memory = allocate_pinned(bytes);
+  void* data = memory.get();
+  Ref<Storage> storage(new Storage(device, data, bytes, std::move(memory)));
+  return TensorAccess::adopt(
+      new TensorImpl(std::move(storage), data, model.dtype, model.shape, contiguous_strides(model.shape), false));
+}
+
+Tensor as_copy_of(const char* op, Tensor result, const Tensor& x) {
+  if (wants_grad(x)) record(op, result, {x}, [](Backward& pass) { pass.give(0, pass.grad()); });
+  return result;
+}
+
+bool can_queue(const TensorImpl& to, const TensorImpl& from) {
+  const TensorImpl& host = to.device.is_cpu() ? to : from;
+  return to.device.is_cpu() != from.device.is_cpu() && to.numel > 0 && host.is_contiguous &&
+         is_pinned_memory(host.data);
+}
+
+/// The host's side travels as it is, so the GPU does any converting, packing and broadcasting.
+void queue_elements(const TensorImpl& to, const TensorImpl& from) {
+  const bool is_upload = to.device.is_cuda();
+  const TensorImpl &host = is_upload ? from : to, &gpu = is_upload ? to : from;
+  const bool is_alike = gpu.is_contiguous && gpu.dtype == host.dtype && gpu.numel == host.numel;
+  const Tensor wire = is_alike ? detached_alias(gpu) : allocate(host.shape, host.dtype, gpu.device);
+  if (!is_alike && !is_upload) copy_elements(impl(wire), from);
+  {
+    const ProfiledOp op(is_upload ? "copy_to_gpu" : "copy_to_host", gpu.device);
+    queue_copy(is_upload ? Direction::to_gpu : Direction::to_host, gpu.device, impl(wire).data, detached_alias(host));
+  }
+  if (!is_alike && is_upload) copy_elements(to, impl(wire));
+}
+
+}  // namespace
+
+bool is_pinned(const Tensor& x) { return impl(x).device.is_cpu() && is_pinned_memory(impl(x).data); }
+
+Tensor pin_memory(const Tensor& x) {
+  const TensorImpl& self = impl(x);
+  if (self.device.is_cuda()) fail("pin_memory: only host memory can be pinned, got {}; call cpu() first", self.device);
+  if (is_pinned(x)) return x;
+  Tensor result = allocate_pinned_like(self, self.device);
+  copy_elements(impl(result), self);
+  return as_copy_of("pin_memory", std::move(result), x);
+}
+
+Tensor to(const Tensor& x, Device device, CopyOptions options) {
+  const TensorImpl& self = impl(x);
+  if (!options.non_blocking || self.device.is_cpu() == device.is_cpu()) return to(x, device);
+  Tensor result = device.is_cpu() ? allocate_pinned_like(self, device) : allocate(self.shape, self.dtype, device);
+  (can_queue(impl(result), self) ? queue_elements : copy_elements)(impl(result), self);
+  return as_copy_of("to", std::move(result), x);
+}
+
+Tensor Tensor::copy_(const Tensor& source, CopyOptions options) const {
+  const TensorImpl &self = impl(*this), &from = impl(source);
+  if (!options.non_blocking || !broadcasts_to(from.shape, self.shape) || !can_queue(self, from) ||
+      check_writable("copy_", self, wants_grad(source))) {
+    return copy_(source);
+  }
+  queue_elements(self, from);
+  self.storage->mark_changed();
+  return *this;
+}
+
+Tensor Tensor::to(Device device, CopyOptions options) const { return sheaf::to(*this, device, options); }
+Tensor Tensor::pin_memory() const { return sheaf::pin_memory(*this); }
+bool Tensor::is_pinned() const { return sheaf::is_pinned(*this); }
+
+}  // namespace sheaf
