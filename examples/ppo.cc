@@ -39,13 +39,12 @@ struct Agent {
 };
 
 /// Plays the policy. Each step is a TensorDict of batch size [environments], and `stack` adds the time axis.
-TensorDict collect_rollout(const Agent& agent, Pendulums& pendulums, int length) {
+TensorDict collect_rollout(const Agent& agent, CapturedStep& act, Pendulums& pendulums, int length) {
   const NoGrad no_grad;
   std::vector<TensorDict> steps;
   for (int time = 0; time < length; ++time) {
     TensorDict td({{"obs", pendulums.observe()}}, {environments});
-    agent.actor(td);
-    td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
+    act(td);
     pendulums.step(td);
     steps.push_back(std::move(td));
   }
@@ -118,27 +117,38 @@ void train(const Flags& flags, bool resume) {
   const Device device = flags.devices[0];
   const Agent agent;
   agent.both.to(device);
-  const nn::TensorDictSequential replicas = replicate(agent.both, flags);
+  const bool is_alone = flags.devices.size() == 1 && flags.group.size() == 1;
+  const nn::TensorDictSequential networks = is_alone ? agent.both : replicate(agent.both, flags);
   const std::vector<Tensor> parameters = agent.both.parameters();
   optim::Adam adam(parameters, {.lr = 1e-3});
+
+  const auto learn = [&](TensorDict& batch) {
+    networks(batch);
+    adam.zero_grad();
+    ppo_loss(batch).backward();
+    nn::clip_grad_norm_(parameters, max_grad_norm);
+    adam.step();
+  };
+  // A GPU replays each of these as one graph, and the CPU just calls them. Work on several devices cannot be captured.
+  CapturedStep learn_alone(device, learn), act(device, [&](TensorDict&td) {
+    agent.actor(td);
+    td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
+  });
 
   Pendulums pendulums(environments, flags.seed + 1, device);
   std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, pendulums) : 0;
   if (resume && flags.group.rank() == 0) fmt::print("Resuming at step {}, with the checkpoint's seed\n", steps);
   Progress progress(flags.steps, steps, pendulums.returns().size());
   while (steps < flags.steps) {
-    const TensorDict rollout = collect_rollout(agent, pendulums, rollout_steps / environments / flags.group.size());
+    const TensorDict rollout =
+        collect_rollout(agent, act, pendulums, rollout_steps / environments / flags.group.size());
     for (int epoch = 0; epoch < epochs; ++epoch) {
-      for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches)) {
-        replicas(batch);
-        adam.zero_grad();
-        ppo_loss(batch).backward();
-        nn::clip_grad_norm_(parameters, max_grad_norm);
-        adam.step();
-      }
+      for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches))
+        is_alone ? learn_alone(batch) : learn(batch);
     }
     // Only now, so that the stored log-probabilities held throughout the epochs.
-    agent.normalizer.update(flags.group.gather(rollout["obs"]).as<Tensor>().to(device));
+    const Tensor seen = rollout["obs"];
+    agent.normalizer.update(flags.group.size() == 1 ? seen : flags.group.gather(seen).as<Tensor>().to(device));
     steps += rollout_steps;
     if (steps % checkpoint_steps == 0 || steps >= flags.steps) save_checkpoint(flags, steps, agent, adam, pendulums);
     if (flags.group.rank() == 0) progress.report(steps, pendulums.returns());
