@@ -36,6 +36,8 @@ class ParameterGroup {
 
   double lr() const { return lr_; }
   void set_lr(double lr);
+  /// Frees the devices' copies of the rate, so that any captured step that used this group is recorded again.
+  void outdate_captures() { devices_.clear(); }
 
   /// How a parameter's state for `field` is made.
   static TensorOptions options_of(const Field& field, const Tensor& parameter);

@@ -82,6 +82,7 @@ void Optimizer::add(std::unique_ptr<ParameterGroup> group) {
     if (taken.contains(&impl(group->slots[i].parameter)))
       fail("add_param_group: parameter {} is in another group already", i);
   }
+  for (const auto& old : groups_) old->outdate_captures();
   groups_.push_back(std::move(group));
 }
 

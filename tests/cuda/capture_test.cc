@@ -132,11 +132,13 @@ TEST_F(Capture, FollowsChangesToTheModelAndTheOptimizer) {
       seen.push_back(model.parameters().back().grad().clone());
     }
     model = network();
-    adam = optim::Adam(model.parameters());
+    adam = optim::Adam(model.at<nn::Linear>(0).parameters());
+    train();
+    adam.add_param_group(model.at<nn::Linear>(3).parameters(), {});
     train();
     return joined(seen, model);
   };
-  EXPECT_GE(expect_same(scenario), 6 * 2);
+  EXPECT_GE(expect_same(scenario), 7 * 2);
 }
 
 TEST_F(Capture, FollowsTensorsThatAreReplacedOrOnTheHost) {
