@@ -298,6 +298,27 @@ TEST_F(Capture, RefusesWhatAReplayWouldGetWrong) {
   EXPECT_REFUSED(repeat([](TensorDict&) { ones({1}, {.device = "cuda:0"}); }), "uses cuda:0");
 }
 
+TEST_F(Capture, RefusesAGradientThatMovesAtEveryCall) {
+  const Tensor leaf = ones({2}, here()).requires_grad_(), total = zeros({2}, here());
+  std::vector<Tensor> kept;
+  leaf.sum().backward();
+  const auto step = [&](TensorDict&) {
+    total.add_(kept.emplace_back(leaf.grad()));
+    leaf.set_grad({});
+    leaf.sum().backward();
+  };
+  EXPECT_REFUSED(repeat(step), "uses a gradient", "clone()");
+}
+
+TEST_F(Capture, IsRefusedInsideAReplica) {
+  CapturedStep step(device(), [](TensorDict&) {});
+  const auto body = [&](const Tensor& x) {
+    step();
+    return x;
+  };
+  EXPECT_REFUSED(parallel::DataParallel(body, {device()})(ones({2}, here())), "inside a DataParallel");
+}
+
 TEST_F(Capture, AProfilerSeesAReplayAsOneLaunch) {
   const Tensor x = ones({2}, here());
   CapturedStep step(device(), [&](TensorDict&) { x.neg_().neg_(); });

@@ -36,6 +36,14 @@ TEST_F(Nccl, BroadcastsAnyType) {
   }
 }
 
+TEST_F(Nccl, IsRefusedInACapture) {
+  const auto communicator = make_nccl_communicator(devices());
+  const std::vector<Tensor> all = buffers(DType::f32);
+  CapturedStep step(device(), [&](TensorDict&) { communicator->broadcast(all); });
+  step();
+  EXPECT_REFUSED(step(), "broadcast", "outside the capture");
+}
+
 TEST_F(Nccl, ReducesEveryRealTypeIntoTheFirst) {
   const auto communicator = make_nccl_communicator(devices());
   const double total = gpu::device_count() * (gpu::device_count() + 1) / 2.;
