@@ -70,17 +70,16 @@ void add_gibibyte(const std::string& name, const Writer& write, const LoadOption
 }
 
 void add_many(const std::string& name, int count, const Writer& write) {
-  add(name, {count}, {}, [=](benchmark::State& state) {
+  add(name, {{count}}, [=](const Run& run) {
     const test::ScratchFolder folder;
     write(folder / "f");
-    measure(state, {}, [&] { benchmark::DoNotOptimize(load(folder / "f")); });
+    run.measure([&] { return load(folder / "f", {.device = run.device}); });
   });
 }
 
 }  // namespace
 
-void add_files(Device device) {
-  if (device.is_cuda()) return;
+void add_files() {
   constexpr std::int64_t all = floats_in_a_gibibyte;
   add_gibibyte("safetensors", [](const Path& path) { write_safetensors(path, 100, all / 100); });
   add_gibibyte("safetensors_tied", [](const Path& path) { write_safetensors(path, 2, all / 2, true); });

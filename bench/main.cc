@@ -1,13 +1,59 @@
+// Takes Google Benchmark's flags. With SHEAF_BENCH_RECORD set to a folder, each workload also saves its inputs and
+// results there, for the peers to be checked against.
+
+#include <cstdlib>
+
 #include "bench/workloads.h"
 
-void sheaf::bench::add(const std::string& name, const Shape& sizes, Device device,
-                       const std::function<void(benchmark::State&)>& workload) {
-  std::string label;
-  for (const std::int64_t size : sizes) label.append(label.empty() ? "" : "x").append(std::to_string(size));
-  benchmark::RegisterBenchmark((name + "/" + label + (device.is_cuda() ? "/cuda" : "/cpu")).c_str(), workload)
-      ->Unit(benchmark::kMicrosecond)
-      ->UseRealTime();
+namespace sheaf::bench {
+namespace {
+
+void add_tensors(const Value& value, TensorDict& results) {
+  if (value.is<Tensor>()) {
+    results.set(std::to_string(results.keys().size()), value);
+  } else if (const auto* td = value.get_if<TensorDict>()) {
+    for (const Item& item : td->items()) add_tensors(item.value, results);
+  } else if (value.is<Tuple>()) {
+    for (const Value& element : value.as<Tuple>()) add_tensors(element, results);
+  }
 }
+
+}  // namespace
+
+void Run::warm_up(const std::function<Value()>& step, const TensorDict& inputs) const {
+  const char* folder = std::getenv("SHEAF_BENCH_RECORD");  // NOLINT(concurrency-mt-unsafe)
+  TensorDict record = folder != nullptr ? TensorDict({{"inputs", inputs.detach().clone()}}) : TensorDict(), results;
+  // The second loss of a training step depends on the first's gradients and update.
+  step();
+  const Value result = step();
+  synchronize(device);
+  if (folder == nullptr) return;
+  add_tensors(result, results);
+  save(record.set("results", results), folder + ("/" + name + ".safetensors"));
+}
+
+void add(const std::string& name, const std::vector<Shape>& sizes, const std::function<void(const Run&)>& workload,
+         int gpus) {
+  std::vector<Device> devices = {Device()};
+  if (gpu::device_count() >= gpus) devices.push_back(Device::cuda());
+  for (const Device device : devices) {
+    for (const Shape& size : sizes) {
+      std::string label;
+      for (const std::int64_t extent : size) label.append(label.empty() ? "" : "x").append(std::to_string(extent));
+      const auto run = [=](benchmark::State& state) {
+        empty_cache(device);
+        manual_seed(0);
+        workload({state, name + "-" + label, size, device});
+      };
+      benchmark::RegisterBenchmark(
+          std::string(name).append("/").append(label).append(device.is_cuda() ? "/cuda" : "/cpu").c_str(), run)
+          ->Unit(benchmark::kMicrosecond)
+          ->UseRealTime();
+    }
+  }
+}
+
+}  // namespace sheaf::bench
 
 int main(int argc, char** argv) {
   using namespace sheaf;
@@ -15,13 +61,12 @@ int main(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   set_num_threads(1);
   benchmark::AddCustomContext("sheaf", std::string(cpu_capability()) + ", one thread, f32");
-  std::vector<Device> devices = {Device()};
-  if (gpu::is_available()) devices.push_back(Device::cuda());
-  for (const Device device : devices) {
-    for (const auto add_some :
-         {bench::add_extractor, bench::add_training, bench::add_matmul, bench::add_gather, bench::add_files})
-      add_some(device);
-  }
+  bench::add_elementwise();
+  bench::add_matmul();
+  bench::add_policies();
+  bench::add_tensordict();
+  bench::add_gather();
+  bench::add_files();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }

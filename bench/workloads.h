@@ -10,26 +10,47 @@
 
 namespace sheaf::bench {
 
-/// Registers "name/sizes/device".
-void add(const std::string& name, const Shape& sizes, Device device,
-         const std::function<void(benchmark::State&)>& workload);
+/// One workload, at one size, on one device.
+struct Run {
+  Tensor randn(const Shape& shape) const { return sheaf::randn(shape, {.device = device}); }
 
-/// Times `step` once it is warm. A GPU's queue fills and is drained within the timed part.
-template <class Step>
-void measure(benchmark::State& state, Device device, const Step& step) {
-  step();
-  synchronize(device);
-  const int batch = device.is_cuda() ? 100 : 1;
-  while (state.KeepRunningBatch(batch)) {
-    for (int i = 0; i < batch; ++i) step();
-    if (device.is_cuda()) synchronize(device);
+  /// Times `step` once it is warm. A GPU's queue fills and is drained within the timed part. A peer gets `inputs`, and
+  /// must return what `step` does.
+  template <class Step>
+  void measure(const Step& step, const TensorDict& inputs = {}) const {
+    warm_up([&]() -> Value { return std::unwrap_ref_decay_t<decltype(step())>(step()); }, inputs);
+    const int batch = device.is_cuda() ? 100 : 1;
+    while (state.KeepRunningBatch(batch)) {
+      for (int i = 0; i < batch; ++i) benchmark::DoNotOptimize(step());
+      if (device.is_cuda()) synchronize(device);
+    }
+    state.counters["memory"] = {
+        static_cast<double>(memory_stats(device).reserved_bytes), {}, benchmark::Counter::kIs1024};
   }
-}
 
-void add_extractor(Device device);
-void add_files(Device device);
-void add_gather(Device device);
-void add_matmul(Device device);
-void add_training(Device device);
+  /// What one step reads and writes, and what it computes.
+  void count_bytes(std::int64_t bytes) const { state.SetBytesProcessed(state.iterations() * bytes); }
+  void count_flops(std::int64_t flops) const {
+    state.counters["FLOP"] = {static_cast<double>(flops), benchmark::Counter::kIsIterationInvariantRate};
+  }
+
+  void warm_up(const std::function<Value()>& step, const TensorDict& inputs) const;
+
+  benchmark::State& state;
+  std::string name;
+  Shape size;
+  Device device;
+};
+
+/// Registers "name/size/device" for each size, on the CPU and, if there are as many `gpus`, on them.
+void add(const std::string& name, const std::vector<Shape>& sizes, const std::function<void(const Run&)>& workload,
+         int gpus = 1);
+
+void add_elementwise();
+void add_files();
+void add_gather();
+void add_matmul();
+void add_policies();
+void add_tensordict();
 
 }  // namespace sheaf::bench

@@ -1,0 +1,67 @@
+"""What a small program costs to build and to start, and the size of the library."""
+
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from rows import best_in_turns, figure, table
+
+TORCH = Path(torch.__file__).parent
+
+
+def seconds_of(*command: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def configure(sheaf_build: Path, folder: Path) -> Path:
+    """Installs that build of sheaf, and sets up this folder's programs against it."""
+    seconds_of("cmake", "--install", sheaf_build, "--prefix", folder / "prefix")
+    options = [f"-DTORCH={TORCH}", f"-DCMAKE_PREFIX_PATH={folder / 'prefix'}"]
+    seconds_of("cmake", "-GNinja", "-S", Path(__file__).parent, "-B", folder, *options)
+    return folder
+
+
+def build(folder: Path, target: str) -> Path:
+    seconds_of("ninja", "-C", folder, target)
+    return folder / target
+
+
+def build_seconds(folder: Path, target: str) -> float:
+    seconds_of("ninja", "-C", folder, "-t", "clean", target)
+    return seconds_of("ninja", "-C", folder, target)
+
+
+def peak_mebibytes(program: Path) -> float:
+    # Not `wait4`: a child of this process would start out counted as large as it.
+    report = subprocess.run(["time", "--format=%M", program], check=True, capture_output=True, text=True).stderr
+    return int(report.split()[-1]) / 1024
+
+
+def footprint(cpu: Path, cuda: Path | None) -> str:
+    programs = [cpu / "sheaf_small", cpu / "libtorch_small"]
+    builds = [min(build_seconds(cpu, "sheaf_small") for _ in range(3)), build_seconds(cpu, "libtorch_small")]
+    starts = [1e3 * seconds for seconds in best_in_turns(*(partial(seconds_of, program) for program in programs))]
+    sizes = [path.stat().st_size / 2**20 for path in (build(cpu, "libwhole.so"), TORCH / "lib/libtorch_cpu.so")]
+    measured = [
+        ("Compile and link a small program, s", builds, 3),
+        ("Run it, ms", starts, 20),
+        ("Its peak memory, MiB", [peak_mebibytes(program) for program in programs], 20),
+        ("Library for the CPU, without oneDNN, MiB", sizes, 8),
+    ]
+    if cuda is not None:
+        with_cuda = [build(cuda, "libwhole.so").stat().st_size / 2**20]
+        measured.append(("Library with CUDA for one architecture, MiB", with_cuda, 30))
+    lines = [
+        [
+            title,
+            figure(ours),
+            figure(theirs[0]) if theirs else "",
+            f"{target}" + ("" if ours <= target else ", **missed**"),
+        ]
+        for title, (ours, *theirs), target in measured
+    ]
+    return table(["Footprint", "sheaf", "LibTorch", "Target"], lines)

@@ -1,0 +1,92 @@
+// A Gaussian policy with 17 inputs, two tanh layers and 6 actions. The sizes are the batch and the layers' width.
+
+#include <algorithm>
+#include <chrono>
+
+#include "bench/workloads.h"
+
+namespace sheaf::bench {
+namespace {
+
+constexpr int observations = 17, actions = 6;
+
+nn::Sequential make_policy(const Run& run) {
+  const std::int64_t width = run.size[1];
+  nn::Sequential policy{nn::Linear(observations, width), nn::Tanh(),
+                        nn::Linear(width, width),        nn::Tanh(),
+                        nn::Linear(width, 2 * actions),  nn::NormalParamExtractor()};
+  policy.to(run.device);
+  return policy;
+}
+
+std::int64_t forward_flops(const Run& run) {
+  return 2 * run.size[0] * run.size[1] * (observations + run.size[1] + 2 * actions);
+}
+
+/// Gives the distribution's parameters and a sample.
+std::tuple<Tensor, Tensor, Tensor> act(const nn::Sequential& policy, const Tensor& obs) {
+  const NoGrad no_grad;
+  auto [loc, scale] = policy(obs).unpack<Tensor, Tensor>();
+  Tensor action = dist::Normal(loc, scale).sample();
+  return {std::move(loc), std::move(scale), std::move(action)};
+}
+
+/// Times each call by itself, the clock's own cost included. The first is cold only if nothing ran before it.
+void measure_latency(const Run& run) {
+  const nn::Sequential policy = make_policy(run);
+  const Tensor obs = run.randn({run.size[0], observations});
+  const auto time_one = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    act(policy, obs);
+    synchronize(run.device);
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  };
+  static const double first = time_one();
+  std::vector<double> times;
+  times.reserve(static_cast<std::size_t>(run.state.max_iterations));
+  while (run.state.KeepRunning()) times.push_back(time_one());
+  std::sort(times.begin(), times.end());
+  run.state.counters = {
+      {"first_us", first}, {"median_us", times[times.size() / 2]}, {"p99.9_us", times[times.size() * 999 / 1000]}};
+}
+
+void train(const Run& run, const nn::Sequential& weights, const auto& policy) {
+  optim::Adam adam(weights.parameters());
+  const Tensor obs = run.randn({run.size[0], observations}), action = run.randn({run.size[0], actions});
+  const auto step = [&] {
+    const auto [loc, scale] = policy(obs).template unpack<Tensor, Tensor>();
+    Tensor loss = -dist::Normal(loc, scale).log_prob(action).mean();
+    adam.zero_grad();
+    loss.backward();
+    adam.step();
+    return loss;
+  };
+  TensorDict inputs = weights.state_dict();
+  run.measure(step, inputs.set("obs", obs).set("action", action));
+  // The first layer's input needs no gradient.
+  run.count_flops(3 * forward_flops(run) - 2 * run.size.numel() * observations);
+}
+
+}  // namespace
+
+void add_policies() {
+  add("act_latency", {{1, 64}}, measure_latency);
+  add("act", {{1, 64}, {10, 64}}, [](const Run& run) {
+    const nn::Sequential policy = make_policy(run);
+    const Tensor obs = run.randn({run.size[0], observations});
+    TensorDict inputs = policy.state_dict();
+    run.measure([&] { return act(policy, obs); }, inputs.set("obs", obs));
+    run.count_flops(forward_flops(run));
+  });
+  add("step", {{64, 64}, {640, 64}, {256, 256}, {2560, 256}, {4096, 256}, {40960, 256}}, [](const Run& run) {
+    const nn::Sequential policy = make_policy(run);
+    train(run, policy, policy);
+  });
+  const auto on_two = [](const Run& run) {
+    const nn::Sequential policy = make_policy(run);
+    train(run, policy, parallel::DataParallel(policy, {run.device, run.device.is_cuda() ? "cuda:1" : "cpu:1"}));
+  };
+  add("step_on_two", {{4096, 256}}, on_two, /*gpus=*/2);
+}
+
+}  // namespace sheaf::bench
