@@ -26,6 +26,8 @@ void Run::warm_up(const std::function<Value()>& step, const TensorDict& inputs) 
   // The second loss of a training step depends on the first's gradients and update.
   step();
   const Value result = step();
+  // A CapturedStep has yet to record itself.
+  for (int i = 0; device.is_cuda() && i < 3; ++i) step();
   synchronize(device);
   if (folder == nullptr) return;
   add_tensors(result, results);

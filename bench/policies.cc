@@ -50,7 +50,7 @@ void measure_latency(const Run& run) {
       {"first_us", first}, {"median_us", times[times.size() / 2]}, {"p99.9_us", times[times.size() * 999 / 1000]}};
 }
 
-void train(const Run& run, const nn::Sequential& weights, const auto& policy) {
+void train(const Run& run, const nn::Sequential& weights, const auto& policy, bool is_captured = false) {
   optim::Adam adam(weights.parameters());
   const Tensor obs = run.randn({run.size[0], observations}), action = run.randn({run.size[0], actions});
   const auto step = [&] {
@@ -62,7 +62,12 @@ void train(const Run& run, const nn::Sequential& weights, const auto& policy) {
     return loss;
   };
   TensorDict inputs = weights.state_dict();
-  run.measure(step, inputs.set("obs", obs).set("action", action));
+  CapturedStep captured(run.device, [&](TensorDict& td) { td.set("loss", step()); });
+  if (is_captured) {
+    run.measure([&] { return captured(); });
+  } else {
+    run.measure(step, inputs.set("obs", obs).set("action", action));
+  }
   // The first layer's input needs no gradient.
   run.count_flops(3 * forward_flops(run) - 2 * run.size.numel() * observations);
 }
@@ -81,6 +86,10 @@ void add_policies() {
   add("step", {{64, 64}, {640, 64}, {256, 256}, {2560, 256}, {4096, 256}, {40960, 256}}, [](const Run& run) {
     const nn::Sequential policy = make_policy(run);
     train(run, policy, policy);
+  });
+  add("captured_step", {{64, 64}, {256, 256}, {4096, 256}}, [](const Run& run) {
+    const nn::Sequential policy = make_policy(run);
+    train(run, policy, policy, /*is_captured=*/true);
   });
   const auto on_two = [](const Run& run) {
     const nn::Sequential policy = make_policy(run);

@@ -20,6 +20,7 @@ class CudaBackend final : public Backend {
   void reduce(const Reduce& job) override;
   void gemm(const Gemm& job) override;
   void index(const Indexed& job) override;
+  void copy_rows(const RowCopies& job) override;
   std::int64_t nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) override;
   void sort(const Sort& job) override;
   void random(const Random& job) override;

@@ -190,11 +190,15 @@ Loop bias_rows(const Gemm& job) {
 
 void CudaBackend::gemm(const Gemm& job) {
   Product product(job);
-  if (job.bias == nullptr) return product.multiply(job.accumulate);
-  if (product.multiply_with_bias()) return;
-  // The bias goes in first, so that the sum is rounded once, as it is in the epilogue.
-  map(MapOp::copy, compute_type(job.dtype), bias_rows(job));
-  product.multiply(true);
+  if (job.bias == nullptr) {
+    product.multiply(job.accumulate);
+  } else if (!product.multiply_with_bias()) {
+    // The bias goes in first, so that the sum is rounded once, as it is in the epilogue.
+    map(MapOp::copy, compute_type(job.dtype), bias_rows(job));
+    product.multiply(true);
+  }
+  // cuBLASLt has no tanh, and does not promise that its ReLU keeps NaN.
+  activate(*this, job);
 }
 
 }  // namespace sheaf::detail::cu

@@ -38,23 +38,24 @@ struct Agent {
   nn::TensorDictSequential both{actor, critic};
 };
 
-/// Plays the policy. Each step is a TensorDict of batch size [environments], and `stack` adds the time axis.
+/// Plays the policy. Each step is a TensorDict of batch size [environments], and becomes one row of the rollout.
 TensorDict collect_rollout(const Agent& agent, CapturedStep& act, Pendulums& pendulums, int length) {
   const NoGrad no_grad;
-  std::vector<TensorDict> steps;
+  // The first write gives it its keys.
+  TensorDict rollout({}, {length, environments});
   for (int time = 0; time < length; ++time) {
     TensorDict td({{"obs", pendulums.observe()}}, {environments});
     act(td);
     pendulums.step(td);
-    steps.push_back(std::move(td));
+    rollout.set_at(time, td);
   }
-  TensorDict rollout = stack(steps, 1);
 
   // The critic can judge all steps at once. A keyed module also takes plain tensors.
   const Tensor value = agent.critic(rollout["obs"]), next_value = agent.critic(rollout["next/obs"]);
   // Episodes only run out of time, and none terminates, so the value of the last state still counts.
-  const auto [advantage, target] = gae(reward_scale * rollout["next/reward"], value, next_value, rollout["next/done"],
-                                       zeros_like(rollout["next/done"]), {.gamma = discount, .lmbda = trace_decay});
+  const auto [advantage, target] =
+      gae(reward_scale * rollout["next/reward"], value, next_value, rollout["next/done"],
+          zeros_like(rollout["next/done"]), {.gamma = discount, .lmbda = trace_decay, .time_dim = 0});
   rollout.set("advantage", advantage).set("target", target);
   rollout.set("log_prob", dist::Normal(rollout["loc"], rollout["scale"]).log_prob(rollout["action"]));
   return rollout.select({"obs", "action", "log_prob", "advantage", "target"}).flatten();

@@ -1,5 +1,6 @@
 """The whole PPO and SAC runs, beside rl-tools on its own C++ Pendulum, with OpenBLAS."""
 
+import os
 import re
 import subprocess
 import time
@@ -7,8 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import rltools
 from rows import Row, best_in_turns
+
+os.environ["RL_TOOLS_DISABLE_MKL"] = "1"
+import rltools  # noqa: E402
 
 ENVIRONMENT = """
 #include <rl_tools/rl/environments/pendulum/operations_cpu.h>
@@ -55,7 +58,7 @@ def beside_rltools(examples: Path, scratch: Path) -> list[Row]:
     rows = []
     for name, settings in SETTINGS.items():
         trainer = getattr(rltools, name)(
-            {"path": str(scratch)}, enable_evaluation=False, force_blas=True, EPISODE_STEP_LIMIT=200, **settings
+            {"path": str(scratch), "action_dim": 1}, enable_evaluation=False, force_blas=True, EPISODE_STEP_LIMIT=200, **settings
         )
         times = best_in_turns(partial(time_example, examples / name.lower(), scratch), partial(time_rltools, trainer))
         rows.append(Row(f"{name} on Pendulum, the whole run", "rl-tools", times[0], times[1], 1))

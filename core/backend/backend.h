@@ -54,7 +54,10 @@ struct Matrix {
   std::int64_t batch_stride;
 };
 
-/// `c = a @ b`, plus `bias` or the old `c`. All share one floating-point type, and all sizes are at least 1.
+enum class Activation : std::uint8_t { none, relu, tanh };
+
+/// `c = activation(a @ b)`, with `bias` or the old `c` added first. All share one floating-point type, and all sizes
+/// are at least 1.
 struct Gemm {
   Device device;
   DType dtype;
@@ -66,6 +69,28 @@ struct Gemm {
   /// Null, or a contiguous [n] to add to each row. Never together with `accumulate` or a batch.
   const void* bias = nullptr;
   bool accumulate = false;
+  /// Never together with a batch.
+  Activation activation = Activation::none;
+};
+
+/// Copies `rows` runs of `bytes` each. Both are at least 1, and steps are in bytes.
+struct RowCopy {
+  char* to;
+  const char* from;
+  std::int64_t to_step, from_step, rows, bytes;
+};
+
+/// Several copies in one kernel. Nothing that one writes is read or written by another.
+struct RowCopies {
+  static constexpr std::size_t most = 640;
+
+  /// A string literal, for an error.
+  const char* op;
+  Device device;
+  std::span<const RowCopy> copies;
+  /// Null, or for each row of every copy, which of `size` source rows it takes. These are treated as for Indexed.
+  const std::int64_t* positions;
+  std::int64_t size;
 };
 
 enum class IndexMode : std::uint8_t { read, write, add };  // `add` never gets half precision.
@@ -219,6 +244,7 @@ class Backend {
   virtual void reduce(const Reduce& job) = 0;
   virtual void gemm(const Gemm& job) = 0;
   virtual void index(const Indexed& job) = 0;
+  virtual void copy_rows(const RowCopies& job) = 0;
   /// Writes the positions of the true elements, in order, and returns their count. `positions` has room for `numel`.
   virtual std::int64_t nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) = 0;
   virtual void sort(const Sort& job) = 0;
@@ -240,6 +266,9 @@ class Backend {
   // Back ends are never destroyed: a static Tensor may outlive any destructor, and CUDA is gone by then.
   ~Backend() = default;
 };
+
+/// Applies a product's activation to its result, in a pass of its own.
+void activate(Backend& backend, const Gemm& job);
 
 class StreamScope;
 /// This thread's innermost `gpu::StreamGuard`. A worker takes its caller's while it works for it, to share its streams.

@@ -26,10 +26,22 @@ struct Loop {
   static constexpr int max_operands = 15;
 
   Loop(Device where, const Shape& sizes);
+  /// One axis, which needs no simplifying. A template, so that `{length}` still means a Shape.
+  template <std::same_as<std::int64_t> Length>
+  Loop(Device where, Length length) : device(where), rank(1), numel(length) {
+    shape[0] = length;
+  }
 
   /// Adds a tensor whose shape broadcasts to the loop's.
   void add(const TensorImpl& tensor);
   void add(Scalar immediate);
+  /// Adds memory to a loop of one axis.
+  void add_line(void* data, DType dtype, std::int64_t stride = 1) {
+    LoopOperand& operand = operands[count++];
+    operand.data = data;
+    operand.dtype = dtype;
+    operand.strides[0] = stride;
+  }
   /// Call once, after the last operand.
   void simplify();
 

@@ -16,9 +16,7 @@ namespace {
 /// The first `count` lanes, converted; the others are 0.
 template <class Stored, class T = ComputeType<Stored>>
 SHEAF_INLINE Pack<T> load_some(const Stored* from, std::int64_t count) {
-  if constexpr (std::same_as<Stored, T>) {
-    if (count == lanes_of<T>) return load(from);
-  }
+  if constexpr (std::same_as<Stored, T>) return Pack<T>::load(from, static_cast<int>(count));
   T lanes[lanes_of<T>] = {};
   for (int i = 0; i < lanes_of<T>; ++i) {
     if (i < count) lanes[i] = convert<T>(from[i]);
@@ -28,9 +26,7 @@ SHEAF_INLINE Pack<T> load_some(const Stored* from, std::int64_t count) {
 
 template <class Stored, class T>
 SHEAF_INLINE void store_some(Pack<T> value, Stored* to, std::int64_t count) {
-  if constexpr (std::same_as<Stored, T>) {
-    if (count == lanes_of<T>) return value.store(to);
-  }
+  if constexpr (std::same_as<Stored, T>) return value.store(to, static_cast<int>(count));
   T lanes[lanes_of<T>];
   value.store(lanes);
   for (int i = 0; i < lanes_of<T>; ++i) {
@@ -44,13 +40,16 @@ void update(const Adam& job, const AdamSlot& slot, std::int64_t begin, std::int6
   auto* parameter = static_cast<Stored*>(slot.parameter);
   const auto* gradient = static_cast<const Stored*>(slot.grad);
   T *exp_avg = static_cast<T*>(slot.exp_avg), *exp_avg_sq = static_cast<T*>(slot.exp_avg_sq);
+  // The mean gradient of a dead unit decays into the subnormal numbers and sticks there, and on many processors those
+  // make every step several times slower. A gradient this small has a square of 0 anyway.
+  const Pack<T> negligible(0x1p24 * std::numeric_limits<T>::min());
   for (std::int64_t i = begin; i < end; i += lanes_of<T>) {
     const std::int64_t count = std::min<std::int64_t>(lanes_of<T>, end - i);
     Pack<T> p = load_some(parameter + i, count), m = load_some(exp_avg + i, count),
             v = load_some(exp_avg_sq + i, count);
     adam.update(p, load_some(gradient + i, count), m, v);
     store_some(p, parameter + i, count);
-    store_some(m, exp_avg + i, count);
+    store_some(select(abs(m) < negligible, Pack<T>(0), m), exp_avg + i, count);
     store_some(v, exp_avg_sq + i, count);
   }
 }

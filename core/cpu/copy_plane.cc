@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "core/cpu/rectangles.h"
 #include "core/cpu/simd.h"
 
@@ -11,27 +9,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-/// Rows of `Size` to `2 * Size` bytes, as two moves that overlap. Narrow rows are common, and a call costs more.
-template <std::size_t Size>
-void copy_short_rows(char* to, std::int64_t to_step, const char* from, std::int64_t from_step, std::int64_t rows,
-                     std::size_t bytes) {
-  for (std::int64_t row = 0; row < rows; ++row) {
-    std::memcpy(to + row * to_step, from + row * from_step, Size);
-    std::memcpy(to + row * to_step + bytes - Size, from + row * from_step + bytes - Size, Size);
-  }
-}
-
-void copy_rows(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  const auto size = static_cast<std::int64_t>(element_size(to.dtype));
-  const std::int64_t to_step = to.row_stride * size, from_step = from.row_stride * size;
-  const auto bytes = static_cast<std::size_t>(columns * size);
-  if (bytes <= 16) return copy_short_rows<8>(to.data, to_step, from.data, from_step, rows, bytes);
-  if (bytes <= 32) return copy_short_rows<16>(to.data, to_step, from.data, from_step, rows, bytes);
-  if (bytes <= 64) return copy_short_rows<32>(to.data, to_step, from.data, from_step, rows, bytes);
-  for (std::int64_t row = 0; row < rows; ++row)
-    std::memcpy(to.data + row * to_step, from.data + row * from_step, bytes);
-}
 
 template <class To, class From>
 void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns) {
@@ -51,11 +28,7 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
 
 }  // namespace
 
-void copy_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  const bool has_dense_rows = to.column_stride == 1 && from.column_stride == 1;
-  if (has_dense_rows && to.dtype == from.dtype && static_cast<std::size_t>(columns) * element_size(to.dtype) >= 8) {
-    return copy_rows(to, from, rows, columns);
-  }
+void convert_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
   const auto convert_all = with_type(to.dtype, [&]<class To>(To) {
     return with_type(from.dtype, []<class From>(From) { return &convert_rows<To, From>; });
   });
@@ -73,11 +46,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sheaf::detail::cpu {
 
-HWY_EXPORT(copy_plane);
+HWY_EXPORT(convert_plane);
 HWY_EXPORT(target_name);
 
 void copy_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(copy_plane)(to, from, rows, columns);
+  if (to.column_stride != 1 || from.column_stride != 1 || to.dtype != from.dtype)
+    return HWY_DYNAMIC_DISPATCH(convert_plane)(to, from, rows, columns);
+  const auto size = static_cast<std::int64_t>(element_size(to.dtype));
+  if (rows > 0 && columns > 0)
+    copy_rows({to.data, from.data, to.row_stride * size, from.row_stride * size, rows, columns * size});
 }
 
 }  // namespace sheaf::detail::cpu

@@ -34,7 +34,8 @@ struct ScaleKernel {
 
   static void run(const KernelArguments& arguments) {
     const auto& rule = *static_cast<const ScaleRule*>(arguments.context);
-    const ScaleKernel kernel{{Pack<T>(rule.bias), Pack<T>(rule.floor), Pack<T>(rule.lower_bound)}};
+    const ScaleKernel kernel{{Pack<T>(rule.bias), Pack<T>(rule.floor), Pack<T>(rule.lower_bound),
+                              Mapping != ScaleMapping::softplus || rule.floor < rule.lower_bound}};
     for_each_vector<T, 4>(arguments, kernel);
   }
 };
@@ -62,8 +63,7 @@ namespace sheaf::detail::cpu {
 HWY_EXPORT(find_scale_kernel);
 
 void CpuBackend::extract_scale(const ScaleRule& rule, const Loop& scale) {
-  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_scale_kernel)(rule, scale.operands[0].dtype, false);
-  for_each_region(scale, [&](const Region& region) { run_kernel(kernel, scale, region); });
+  run_kernel(HWY_DYNAMIC_DISPATCH(find_scale_kernel)(rule, scale.operands[0].dtype, false), scale);
 }
 
 void CpuBackend::extract_scale_backward(const ScaleRule& rule, const Loop& loc, const Loop& scale) {

@@ -44,8 +44,7 @@ namespace sheaf::detail::cpu {
 HWY_EXPORT(find_fused_kernel);
 
 void CpuBackend::fused(FusedOp op, const Loop& loop) {
-  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_fused_kernel)(op, loop.operands[0].dtype);
-  for_each_region(loop, [&](const Region& region) { run_kernel(kernel, loop, region); });
+  run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(op, loop.operands[0].dtype), loop);
 }
 
 }  // namespace sheaf::detail::cpu

@@ -59,13 +59,21 @@ void multiply_widened(const Gemm& job) {
 }
 
 void multiply(const Gemm& job) {
-  if (job.dtype != compute_type(job.dtype)) return multiply_widened(job);
-  job.dtype == DType::f32&& is_large(job) ? multiply_with_onednn(job) : small_gemm(job);
+  if (job.dtype != compute_type(job.dtype)) {
+    multiply_widened(job);
+  } else if (job.dtype == DType::f32 && is_large(job)) {
+    multiply_with_onednn(job);
+  } else {
+    small_gemm(job);
+    if (job.activation == Activation::relu) return;
+  }
+  activate(cpu_backend(), job);
 }
 
 }  // namespace
 
 void CpuBackend::gemm(const Gemm& job) {
+  if (job.batch == 1) return multiply(job);
   Gemm one = job;
   for (std::int64_t i = 0; i < job.batch; ++i) {
     one.a.data = plane_of(job.a.data, job.dtype, job.a.batch_stride).from(i, 0).data;

@@ -4,7 +4,6 @@
 #include "core/cpu/cpu_backend.h"
 #include "core/cpu/rectangles.h"
 #include "core/kernels/convert.h"
-#include "core/tensor/host_pool.h"
 
 namespace sheaf::detail::cpu {
 namespace {
@@ -46,28 +45,6 @@ void move_elements(const Indexed& job, const Plane* planes, std::int64_t rows, s
   }
 }
 
-template <class T>
-void sort_rows(const Sort& job) {
-  struct Entry {
-    T key;
-    std::int64_t position;
-  };
-  const auto is_below = [](T a, T b) { return a < b || (b != b && a == a); };
-  PoolVector<Entry> entries(static_cast<std::size_t>(job.rows * job.length));
-  parallel_for(job.rows, 16 * job.length, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t start = begin * job.length; start < end * job.length; start += job.length) {
-      Entry* row = entries.data() + start;
-      for (std::int64_t i = 0; i < job.length; ++i) row[i] = {static_cast<const T*>(job.keys)[start + i], i};
-      // Breaking ties by position makes the sort stable, with no buffer from outside the pool.
-      std::sort(row, row + job.length, [&](const Entry& a, const Entry& b) {
-        if (is_below(a.key, b.key)) return !job.descending;
-        return is_below(b.key, a.key) ? job.descending : a.position < b.position;
-      });
-      for (std::int64_t i = 0; i < job.length; ++i) job.positions[start + i] = row[i].position;
-    }
-  });
-}
-
 }  // namespace
 
 void CpuBackend::index(const Indexed& job) {
@@ -95,10 +72,6 @@ std::int64_t CpuBackend::nonzero(Device /*device*/, const bool* mask, std::int64
     count += mask[i] ? 1 : 0;
   }
   return count;
-}
-
-void CpuBackend::sort(const Sort& job) {
-  with_compute_type(job.dtype, [&]<class T>(T) { sort_rows<T>(job); });
 }
 
 }  // namespace sheaf::detail::cpu

@@ -43,7 +43,8 @@ Kernel kernel_for(MapOp op) {
 }  // namespace
 
 Kernel find_kernel(MapOp op, DType compute) {
-  return with_compute_type(compute, [&]<class T>(T) { return kernel_for<T>(op); });
+  if (compute == DType::f32) return kernel_for<float>(op);
+  return compute == DType::f64 ? kernel_for<double>(op) : kernel_for<std::int64_t>(op);
 }
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE
@@ -56,8 +57,7 @@ HWY_EXPORT(find_kernel);
 
 void CpuBackend::map(MapOp op, DType compute, const Loop& loop) {
   if (op == MapOp::copy) return for_each_region(loop, [&](const Region& region) { run_copy(loop, region); });
-  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_kernel)(op, compute);
-  for_each_region(loop, [&](const Region& region) { run_kernel(kernel, loop, region); });
+  run_kernel(HWY_DYNAMIC_DISPATCH(find_kernel)(op, compute), loop);
 }
 
 }  // namespace sheaf::detail::cpu

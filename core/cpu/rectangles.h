@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/backend/loop.h"
+#include "core/backend/backend.h"
 #include "core/cpu/threads.h"
 
 namespace sheaf::detail::cpu {
@@ -27,6 +27,7 @@ struct Region {
   std::int64_t first_row, end_row, first_column, end_column;
 };
 
+void copy_rows(const RowCopy& copy);
 /// Copies with conversion.
 void copy_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns);
 

@@ -11,6 +11,19 @@ namespace sheaf::detail::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// AVX2 and later can skip lanes without touching their memory. AddressSanitizer does not check such moves.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_IS_ASAN
+inline constexpr bool has_masked_moves = true;
+#else
+inline constexpr bool has_masked_moves = false;
+#endif
+
+/// Copies `count` elements, and fills up to `end` with 0.
+template <class T>
+[[gnu::noinline]] void copy_some(T* to, const T* from, int count, int end) {
+  for (int i = 0; i < end; ++i) to[i] = i < count ? from[i] : T(0);
+}
+
 template <class T>
 struct Mask {
   hn::Mask<hn::ScalableTag<T>> raw;
@@ -23,12 +36,29 @@ struct Pack {
   using Bits = hn::Vec<hn::RebindToUnsigned<Tag>>;
   static constexpr int lanes = static_cast<int>(hn::MaxLanes(Tag()));
 
-  SHEAF_INLINE Pack() : raw(hn::Undefined(Tag())) {}
+  Pack() = default;
   SHEAF_INLINE explicit Pack(double value) : raw(hn::Set(Tag(), static_cast<T>(value))) {}
   SHEAF_INLINE Pack(hn::Vec<Tag> vector) : raw(vector) {}
 
   static SHEAF_INLINE Pack load(const T* from) { return hn::LoadU(Tag(), from); }
   SHEAF_INLINE void store(T* to) const { hn::StoreU(raw, Tag(), to); }
+  /// These two touch only the first `count` elements. The other lanes load as 0.
+  static SHEAF_INLINE Pack load(const T* from, int count) {
+    if (count == lanes) return load(from);
+    if constexpr (has_masked_moves)
+      return hn::MaskedLoad(hn::FirstN(Tag(), static_cast<std::size_t>(count)), Tag(), from);
+    T all[lanes];
+    copy_some(all, from, count, lanes);
+    return load(all);
+  }
+  SHEAF_INLINE void store(T* to, int count) const {
+    if (count == lanes) return store(to);
+    if constexpr (has_masked_moves)
+      return hn::BlendedStore(raw, hn::FirstN(Tag(), static_cast<std::size_t>(count)), Tag(), to);
+    T all[lanes];
+    store(all);
+    copy_some(to, all, count, count);
+  }
   static SHEAF_INLINE Pack from_bits(Bits bits) { return hn::BitCast(Tag(), bits); }
   SHEAF_INLINE Bits bits() const { return hn::BitCast(hn::RebindToUnsigned<Tag>(), raw); }
 
@@ -272,7 +302,8 @@ SHEAF_INLINE Pack<T> moderate_expm1(Pack<T> x) {
 /// log(1 + f) = 2 atanh(f / (2 + f)), arranged so that `f` itself is the leading term.
 template <int Terms, class T>
 SHEAF_INLINE Pack<T> small_log1p(Pack<T> f) {
-  const Pack<T> s = f / (Pack<T>(2) + f), z = s * s;
+  // The addend is far below rounding, and keeps the powers of z out of the subnormal numbers, which are slow.
+  const Pack<T> s = f / (Pack<T>(2) + f), z = fma(s, s, Pack<T>(Format<T>::is_single ? 0x1p-40 : 0x1p-100));
   return fma(s, fma(series<atanh_term, Terms>(z, z * z), z, -f), f);
 }
 

@@ -4,8 +4,8 @@
 
 namespace sheaf::detail::cpu {
 
-/// Our own product of one pair of f32 or f64 matrices. It has no set-up cost and allocates nothing, which wins on
-/// small shapes, and it serves f64, which oneDNN lacks.
+/// Our own product of one pair of f32 or f64 matrices. It has no set-up cost and leaves the heap alone, which wins on
+/// a network's shapes, and it serves f64, which oneDNN lacks. Of the activations it applies ReLU only.
 void small_gemm(const Gemm& job);
 
 }  // namespace sheaf::detail::cpu

@@ -33,6 +33,8 @@ struct Kernel {
 };
 
 void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region);
+/// The whole loop, on several threads if it is large.
+void run_kernel(const Kernel& kernel, const Loop& loop);
 
 /// MapOp::copy, which needs no tiles.
 void run_copy(const Loop& loop, const Region& region);

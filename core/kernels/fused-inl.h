@@ -10,7 +10,8 @@
   X(LstmCell, lstm_cell) X(LstmCellGrad, lstm_cell_grad) X(GruCell, gru_cell) X(GruCellGrad, gru_cell_grad)         \
   X(NormalSample, normal_sample) X(NormalSampleGrad, normal_sample_grad)                                            \
   X(TanhNormalSample, tanh_normal_sample) X(TanhNormalSampleGrad, tanh_normal_sample_grad)                          \
-  X(TanhNormalLogProb, tanh_normal_log_prob) X(TanhNormalLogProbGrad, tanh_normal_log_prob_grad)
+  X(TanhNormalLogProb, tanh_normal_log_prob) X(TanhNormalLogProbGrad, tanh_normal_log_prob_grad)                    \
+  X(Standardize, standardize)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -91,6 +92,11 @@ struct GruCellGrad {
     out[5] = dn * step.r;
     out[6] = dh * step.z;
   }
+};
+
+/// From x, the mean, the variance and epsilon. With a mean of 0, it is its own gradient.
+struct Standardize {
+  SHEAF_APPLY(1, 4) { out[0] = (in[0] - in[1]) / sqrt(in[2] + in[3]); }
 };
 
 // Samples with their log-probabilities

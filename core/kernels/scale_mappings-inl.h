@@ -6,6 +6,8 @@ namespace sheaf::detail::SHEAF_TARGET {
 template <ScaleMapping Mapping, class V>
 struct ScaleFunctor {
   V bias, floor, lower_bound;
+  /// False if the floor alone keeps every scale off the bound, which spares the gradient half its arithmetic.
+  bool may_clamp = true;
 
   /// NaN stays NaN.
   SHEAF_INLINE V scale(V raw) const {
@@ -16,6 +18,7 @@ struct ScaleFunctor {
   /// Maps `raw` again rather than read the scale: that saves a load, and tells a clamped scale from one on the bound.
   SHEAF_INLINE V gradient(V raw, V g) const {
     const V x = raw + bias;
+    if (!may_clamp) return select(x == x, chain(x, g), V(0));
     return select(map(x) + floor >= lower_bound, chain(x, g), V(0));
   }
 

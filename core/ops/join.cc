@@ -5,6 +5,7 @@
 
 #include "core/autograd/node.h"
 #include "core/ops/checks.h"
+#include "core/ops/join.h"
 #include "core/ops/map.h"
 #include "core/tensor/axes.h"
 #include "sheaf/ops.h"
@@ -14,9 +15,6 @@ namespace sheaf {
 using namespace detail;
 
 namespace {
-
-/// Whether the parts have the axis along which the whole is divided, or each is one position of it.
-enum class Parts : bool { have_axis, lack_axis };
 
 /// Deals out consecutive views of a whole.
 class Cutter {
@@ -33,9 +31,16 @@ class Cutter {
     return alias(whole_, shape_, strides_, std::exchange(position_, position_ + size) * whole_.strides[axis_]);
   }
 
-  Tensor next_like(const Shape& part) { return next(parts_ == Parts::have_axis ? part[axis_] : 1); }
+  Tensor next_like(const Shape& part) { return next(size_of(part)); }
+
+  /// The address of that view, without making it.
+  char* skip(const Shape& part) {
+    return static_cast<char*>(whole_.at(std::exchange(position_, position_ + size_of(part)) * whole_.strides[axis_]));
+  }
 
  private:
+  std::int64_t size_of(const Shape& part) const { return parts_ == Parts::have_axis ? part[axis_] : 1; }
+
   const TensorImpl& whole_;
   int axis_;
   Parts parts_;
@@ -43,39 +48,28 @@ class Cutter {
   std::int64_t position_ = 0;
 };
 
-Tensor join(const char* op, std::span<const Tensor> tensors, int dim, Parts parts) {
-  if (tensors.empty()) fail("{}: needs at least one tensor", op);
-  const TensorImpl& first = impl(tensors[0]);
-  const bool has_axis = parts == Parts::have_axis;
-  if (has_axis && first.rank() == 0) fail("{}: scalars have no axis to join along; use stack", op);
-  const int axis = wrap_dim(op, dim, first.rank() + (has_axis ? 0 : 1));
-  Shape shape = has_axis ? with_size(first.shape, axis, 0) : with_axis(first.shape, axis, 0);
-  DType dtype = first.dtype;
-  bool is_recorded = false;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const TensorImpl& part = impl(tensors[i]);
-    require_same_device(op, first, part);
-    const bool is_free = has_axis && part.rank() == first.rank();
-    if ((is_free ? with_size(part.shape, axis, first.shape[axis]) : part.shape) != first.shape) {
-      fail("{}: tensor {} has shape {} but tensor 0 has {}{}", op, i, part.shape, first.shape,
-           has_axis ? fmt::format("; only axis {} may differ", axis) : "");
+void copy_parts(const TensorImpl& whole, std::span<const Tensor> tensors, int axis, Parts parts, RowCopier& copier) {
+  if (whole.numel == 0) return;
+  const std::int64_t row_bytes =
+      whole.shape[axis] * whole.strides[axis] * static_cast<std::int64_t>(element_size(whole.dtype));
+  Cutter cutter(whole, axis, parts);
+  for (const Tensor& tensor : tensors) {
+    const TensorImpl& part = impl(tensor);
+    const auto rows = part.dtype == whole.dtype ? Rows::of(part, axis) : std::nullopt;
+    // One long row goes faster through the element-wise kernels, which threads can share.
+    if (rows && rows->bytes < 256 << 10) {
+      copier.add(whole.device, {cutter.skip(part.shape), static_cast<const char*>(part.data), row_bytes, rows->step,
+                                rows->count, rows->bytes});
+    } else {
+      copy_elements(impl(cutter.next_like(part.shape)), part);
     }
-    shape[axis] += has_axis ? part.shape[axis] : 1;
-    dtype = promote_types(dtype, part.dtype);
-    is_recorded = is_recorded || wants_grad(tensors[i]);
   }
+}
 
-  Tensor result = allocate(shape, dtype, first.device);
-  Cutter cutter(impl(result), axis, parts);
-  for (const Tensor& part : tensors) copy_elements(impl(cutter.next_like(impl(part).shape)), impl(part));
-  if (!is_recorded) return result;
-
-  Recording recording(op, tensors.size(), [axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
-    Cutter grads(impl(pass.grad()), axis, parts);
-    for (int i = 0; i < count; ++i) pass.give(i, grads.next_like(pass.input(i).shape));
-  });
-  for (const Tensor& part : tensors) recording.input(part);
-  recording.output(result);
+Tensor join_now(const char* op, std::span<const Tensor> tensors, int dim, Parts parts) {
+  RowCopier copier(op);
+  Tensor result = join(op, tensors, dim, parts, copier);
+  copier.flush();
   return result;
 }
 
@@ -109,10 +103,47 @@ std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts part
 
 }  // namespace
 
-Tensor cat(const std::vector<Tensor>& tensors, int dim) { return join("cat", tensors, dim, Parts::have_axis); }
-Tensor cat(std::initializer_list<Tensor> tensors, int dim) { return join("cat", tensors, dim, Parts::have_axis); }
-Tensor stack(const std::vector<Tensor>& tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
-Tensor stack(std::initializer_list<Tensor> tensors, int dim) { return join("stack", tensors, dim, Parts::lack_axis); }
+Tensor detail::join(const char* op, std::span<const Tensor> tensors, int dim, Parts parts, RowCopier& copier) {
+  if (tensors.empty()) fail("{}: needs at least one tensor", op);
+  const TensorImpl& first = impl(tensors[0]);
+  const bool has_axis = parts == Parts::have_axis;
+  if (has_axis && first.rank() == 0) fail("{}: scalars have no axis to join along; use stack", op);
+  const int axis = wrap_dim(op, dim, first.rank() + (has_axis ? 0 : 1));
+  Shape shape = has_axis ? with_size(first.shape, axis, 0) : with_axis(first.shape, axis, 0);
+  DType dtype = first.dtype;
+  bool is_recorded = false;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const TensorImpl& part = impl(tensors[i]);
+    require_same_device(op, first, part);
+    const bool is_free = has_axis && part.rank() == first.rank();
+    if (part.shape != first.shape && (!is_free || with_size(part.shape, axis, first.shape[axis]) != first.shape)) {
+      fail("{}: tensor {} has shape {} but tensor 0 has {}{}", op, i, part.shape, first.shape,
+           has_axis ? fmt::format("; only axis {} may differ", axis) : "");
+    }
+    shape[axis] += has_axis ? part.shape[axis] : 1;
+    if (part.dtype != dtype) dtype = promote_types(dtype, part.dtype);
+    is_recorded = is_recorded || wants_grad(tensors[i]);
+  }
+
+  Tensor result = allocate(shape, dtype, first.device);
+  copy_parts(impl(result), tensors, axis, parts, copier);
+  if (!is_recorded) return result;
+
+  Recording recording(op, tensors.size(), [axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
+    Cutter grads(impl(pass.grad()), axis, parts);
+    for (int i = 0; i < count; ++i) pass.give(i, grads.next_like(pass.input(i).shape));
+  });
+  for (const Tensor& part : tensors) recording.input(part);
+  recording.output(result);
+  return result;
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, int dim) { return join_now("cat", tensors, dim, Parts::have_axis); }
+Tensor cat(std::initializer_list<Tensor> tensors, int dim) { return join_now("cat", tensors, dim, Parts::have_axis); }
+Tensor stack(const std::vector<Tensor>& tensors, int dim) { return join_now("stack", tensors, dim, Parts::lack_axis); }
+Tensor stack(std::initializer_list<Tensor> tensors, int dim) {
+  return join_now("stack", tensors, dim, Parts::lack_axis);
+}
 
 Tensor repeat(const Tensor& x, const Shape& repeats) {
   if (repeats.size() < x.dim() || std::any_of(repeats.begin(), repeats.end(), [](std::int64_t n) { return n < 0; })) {

@@ -5,6 +5,7 @@
 #include "core/autograd/node.h"
 #include "core/backend/backend.h"
 #include "core/ops/checks.h"
+#include "core/ops/linalg.h"
 #include "core/ops/map.h"
 #include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
@@ -37,6 +38,12 @@ class Factor {
 
  private:
   Factor(const Tensor& x, int batch_axes) {
+    if (const TensorImpl& usual = impl(x); usual.is_contiguous && usual.rank() == 2) {
+      rows = usual.shape[0];
+      columns = usual.shape[1];
+      matrix = {usual.data, false, columns, 1};
+      return;
+    }
     if (describe(impl(x), batch_axes)) return;
     copy_ = allocate(impl(x).shape, impl(x).dtype, impl(x).device);
     copy_elements(impl(copy_), impl(x));
@@ -75,15 +82,37 @@ class Factor {
 };
 
 /// `out = a @ b`, plus `bias` or, with `add`, what `out` held. `out` is contiguous.
-void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, const Tensor& bias = {}) {
+void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, const Tensor& bias = {},
+              Activation activation = Activation::none) {
   const TensorImpl& c = impl(out);
   if (c.numel == 0) return;
-  if (a.columns == 0) {
-    if (!add) bias.defined() ? copy_elements(c, impl(bias)) : fill_elements(c, 0);
-    return;
-  }
-  backend(c.device).gemm({c.device, c.dtype, a.batch, a.rows, b.columns, a.columns, a.matrix, b.matrix, c.data,
-                          bias.defined() ? impl(bias).data : nullptr, add});
+  const Gemm job = {c.device,  c.dtype,   a.batch,  a.rows, b.columns,
+                    a.columns, a.matrix,  b.matrix, c.data, bias.defined() ? impl(bias).data : nullptr,
+                    add,       activation};
+  if (job.k > 0) return backend(c.device).gemm(job);
+  if (!add) bias.defined() ? copy_elements(c, impl(bias)) : fill_elements(c, 0);
+  activate(backend(c.device), job);
+}
+
+/// Takes the gradient of an activation's result back to its input, in place if nothing else can see it.
+Tensor before_activation(const Tensor& grad, const Tensor& result, Activation activation) {
+  if (activation == Activation::none) return grad;
+  const MapOp op = activation == Activation::relu ? MapOp::relu_grad : MapOp::tanh_grad;
+  return is_exclusive(impl(grad)) ? map_in_place("linear", op, {grad, result}) : map(op, {grad, result});
+}
+
+/// Sums the rows straight into the bias's gradient where it can.
+void give_bias_gradient(Backward& pass, int input, const Tensor& grad) {
+  const TensorImpl& rows = impl(grad);
+  if (!rows.is_contiguous || rows.numel == 0) return pass.give(input, grad);
+  pass.produce(input, [&](const Tensor& out, bool add) {
+    const Tensor sums = add ? empty_like(out) : out;
+    const std::int64_t width = rows.shape.back();
+    backend(rows.device)
+        .reduce({ReduceOp::sum, rows.device, rows.data, rows.dtype, impl(sums).data, rows.dtype, 1, rows.numel / width,
+                 width});
+    if (add) out.add_(sums);
+  });
 }
 
 void check_factors(const char* op, const TensorImpl& a, const TensorImpl& b) {
@@ -113,6 +142,10 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return activated_linear(x, weight, bias, Activation::none);
+}
+
+Tensor detail::activated_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, Activation activation) {
   const TensorImpl &in = impl(x), &w = impl(weight);
   check_factors("linear", in, w);
   if (w.rank() != 2) fail("linear: the weight must be [out, in], got shape {}", w.shape);
@@ -130,16 +163,18 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 
   Tensor result = allocate(with_size(in.shape, in.rank() - 1, w.shape[0]), in.dtype, in.device);
   multiply(result, Factor::rows_of(x), Factor::rows_of(weight).transposed(), false,
-           packed_bias.defined() ? packed_bias : bias);
+           packed_bias.defined() ? packed_bias : bias, activation);
   if (!wants_grad(x, weight, bias)) return result;
   record("linear", result, {x, weight, bias},
-         [x = saved_for(weight, x), weight = saved_for(x, weight)](Backward& pass) {
-           const Factor grad = Factor::rows_of(pass.grad());
+         [x = saved_for(weight, x), weight = saved_for(x, weight), activation,
+          y = activation != Activation::none ? Saved(result) : Saved()](Backward& pass) {
            const Tensor &input = pass.unpack(x), &matrix = pass.unpack(weight);
+           const Tensor inner = before_activation(pass.grad(), pass.unpack(y), activation);
+           const Factor grad = Factor::rows_of(inner);
            pass.produce(0, [&](const Tensor& out, bool add) { multiply(out, grad, Factor::rows_of(matrix), add); });
            pass.produce(
                1, [&](const Tensor& out, bool add) { multiply(out, grad.transposed(), Factor::rows_of(input), add); });
-           pass.give(2, pass.grad());
+           give_bias_gradient(pass, 2, inner);
          });
   return result;
 }

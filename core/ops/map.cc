@@ -188,7 +188,42 @@ void record_map(MapOp op, const Tensor& result, Operands inputs) {
   attach(op, result, inputs, std::move(kept));
 }
 
+/// The usual call has contiguous real tensors of one shape, type and device, and perhaps numbers. Nothing then needs
+/// promoting or broadcasting, and the loop is one line. Returns the first tensor, or null for any other call.
+const TensorImpl* usual_form(MapOp op, Operands inputs, bool& requires_grad) {
+  const TensorImpl* first = nullptr;
+  for (const Operand& input : inputs) {
+    if (input.tensor() == nullptr) continue;
+    const TensorImpl& tensor = impl(*input.tensor());
+    if (!tensor.is_contiguous) return nullptr;
+    if (first == nullptr) {
+      first = &tensor;
+    } else if (tensor.dtype != first->dtype || tensor.device != first->device || tensor.shape != first->shape) {
+      return nullptr;
+    }
+    requires_grad |= tensor.requires_grad;
+  }
+  return first != nullptr && first->numel > 0 && is_floating_point(first->dtype) && info(op).domain != Domain::test
+             ? first
+             : nullptr;
+}
+
+void launch_usual(MapOp op, const TensorImpl& out, Operands inputs) {
+  Loop loop(out.device, out.numel);
+  loop.add_line(out.data, out.dtype);
+  for (const Operand& input : inputs)
+    input.tensor() != nullptr ? loop.add_line(impl(*input.tensor()).data, out.dtype) : loop.add(input.number());
+  backend(out.device).map(op, compute_type(out.dtype), loop);
+}
+
 Tensor map_span(MapOp op, Operands inputs) {
+  bool requires_grad = false;
+  if (const TensorImpl* model = usual_form(op, inputs, requires_grad)) {
+    Tensor result = allocate(model->shape, model->dtype, model->device);
+    launch_usual(op, impl(result), inputs);
+    if (requires_grad && grad_enabled) record_map(op, result, inputs);
+    return result;
+  }
   const Plan plan = make_plan(info(op).name, info(op).domain, inputs);
   Tensor result = allocate(plan.shape, plan.result, plan.device);
   launch(op, plan, impl(result), inputs);

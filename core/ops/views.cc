@@ -55,6 +55,7 @@ Tensor part_of(const char* op, const Tensor& x, Edit edit) {
 
 Tensor take_range(const char* op, const Tensor& x, int axis, std::int64_t start, std::int64_t length,
                   std::int64_t step) {
+  if (!wants_grad(x)) return alias_along(impl(x), axis, start, length, step);
   return part_of(op, x, [&](Layout layout) {
     layout.offset = start * layout.strides[axis];
     layout.shape[axis] = length;

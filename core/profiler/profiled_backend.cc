@@ -13,6 +13,8 @@ constexpr const char* map_names[] = {SHEAF_MAP_OPS(SHEAF_NAME)};
 constexpr const char* fused_names[] = {SHEAF_FUSED_OPS(SHEAF_NAME)};
 #undef SHEAF_NAME
 constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin"};
+constexpr const char* product_names[] = {"matmul", "matmul+relu", "matmul+tanh"};
+constexpr const char* biased_names[] = {"matmul+bias", "matmul+bias+relu", "matmul+bias+tanh"};
 constexpr const char* index_names[] = {"index_read", "index_write", "index_add"};
 constexpr const char* random_names[] = {"rand", "randn", "randint"};
 
@@ -59,7 +61,10 @@ class ProfiledBackend final : public Backend {
     As("arange", device)->iota(device, out, numel);
   }
   void reduce(const Reduce& job) override { As(name_of(job.op, reduce_names), job.device)->reduce(job); }
-  void gemm(const Gemm& job) override { As(job.bias != nullptr ? "matmul+bias" : "matmul", job.device)->gemm(job); }
+  void gemm(const Gemm& job) override {
+    As(name_of(job.activation, job.bias != nullptr ? biased_names : product_names), job.device)->gemm(job);
+  }
+  void copy_rows(const RowCopies& job) override { As("copy_rows", job.device)->copy_rows(job); }
   void index(const Indexed& job) override { As(name_of(job.mode, index_names), job.loop.device)->index(job); }
   std::int64_t nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) override {
     return As("nonzero", device)->nonzero(device, mask, numel, positions);

@@ -2,6 +2,8 @@
 
 // Small helpers for the axes of a Shape.
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "sheaf/shape.h"
 
@@ -54,11 +56,12 @@ inline Shape with_size(Shape shape, int axis, std::int64_t size) {
 }
 
 inline bool starts_with(const Shape& shape, const Shape& front) {
-  return shape.size() >= front.size() && axes_between(shape, 0, front.size()) == front;
+  return shape.size() >= front.size() && std::mismatch(front.begin(), front.end(), shape.begin()).first == front.end();
 }
 
 inline bool ends_with(const Shape& shape, const Shape& back) {
-  return shape.size() >= back.size() && axes_between(shape, shape.size() - back.size(), shape.size()) == back;
+  return shape.size() >= back.size() &&
+         std::mismatch(back.begin(), back.end(), shape.end() - back.size()).first == back.end();
 }
 
 /// The numbers of the last `count` axes.

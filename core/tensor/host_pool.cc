@@ -53,6 +53,8 @@ struct Bin {
   void* pop(std::size_t size) {
     void* block = head;
     head = *static_cast<void**>(block);
+    // After many blocks were freed at once they are cold, and the next pop would wait for this one.
+    __builtin_prefetch(head, 1);
     bytes -= size;
     return block;
   }

@@ -36,16 +36,40 @@ TensorImpl::TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape
       is_detached(detached),
       shape(sizes),
       strides(steps) {
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] != 1 && strides[axis] != numel) is_contiguous = false;
-    numel *= shape[axis];
+  measure();
+  if (is_detached) add_to_count(storage->detached, 1);
+}
+
+TensorImpl::TensorImpl(Ref<Storage> memory, DType type, const Shape& sizes)
+    : storage(std::move(memory)),
+      data(storage->data),
+      device(storage->device),
+      dtype(type),
+      is_detached(false),
+      shape(sizes),
+      strides(sizes) {
+  std::int64_t step = 1, count = 1;
+  for (int axis = sizes.size() - 1; axis >= 0; --axis) {
+    strides[axis] = step;
+    step *= std::max<std::int64_t>(sizes[axis], 1);
+    count *= sizes[axis];
   }
-  if (numel == 0) is_contiguous = true;
-  if (is_detached) storage->detached.fetch_add(1, std::memory_order_relaxed);
+  numel = count;
 }
 
 TensorImpl::~TensorImpl() {
-  if (is_detached) storage->detached.fetch_sub(1, std::memory_order_relaxed);
+  if (is_detached) add_to_count(storage->detached, -1);
+}
+
+void TensorImpl::measure() {
+  std::int64_t count = 1;
+  bool is_packed = true;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    is_packed &= shape[axis] == 1 || strides[axis] == count;
+    count *= shape[axis];
+  }
+  numel = count;
+  is_contiguous = is_packed || count == 0;
 }
 
 void retain(TensorImpl* impl) noexcept { impl->add_reference(); }
@@ -71,9 +95,7 @@ Shape contiguous_strides(const Shape& shape) {
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   const auto bytes = static_cast<std::size_t>(shape.numel()) * element_size(dtype);
-  Ref<Storage> storage(new Storage(device, bytes));
-  void* data = storage->data;
-  return TensorAccess::adopt(new TensorImpl(std::move(storage), data, dtype, shape, contiguous_strides(shape), false));
+  return TensorAccess::adopt(new TensorImpl(Ref(new Storage(device, bytes)), dtype, shape));
 }
 
 Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
@@ -81,6 +103,16 @@ Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, s
   void* first = std::find(shape.begin(), shape.end(), 0) == shape.end() ? base.at(offset) : base.data;
   auto* view = new TensorImpl(base.storage, first, base.dtype, shape, strides, base.is_detached);
   view->views_history = base.grad_fn || base.views_history;
+  return TensorAccess::adopt(view);
+}
+
+Tensor alias_along(const TensorImpl& base, int axis, std::int64_t start, std::int64_t length, std::int64_t step) {
+  void* first = base.numel > 0 && length > 0 ? base.at(start * base.strides[axis]) : base.data;
+  auto* view = new TensorImpl(base.storage, first, base.dtype, base.shape, base.strides, base.is_detached);
+  view->views_history = base.grad_fn || base.views_history;
+  view->shape[axis] = length;
+  view->strides[axis] *= step;
+  view->measure();
   return TensorAccess::adopt(view);
 }
 

@@ -63,7 +63,12 @@ inline bool may_overlap(const Storage& a, const Storage& b) { return &a == &b ||
 
 struct TensorImpl : Counted {
   TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps, bool detached);
+  /// Contiguous, on all of `memory`.
+  TensorImpl(Ref<Storage> memory, DType type, const Shape& sizes);
   ~TensorImpl();
+
+  /// Works out `numel` and `is_contiguous` from the shape and strides.
+  void measure();
 
   int rank() const { return shape.size(); }
   /// The address of the element that is `offset` after the first.
@@ -130,6 +135,8 @@ Tensor allocate(const Shape& shape, DType dtype, Device device);
 
 /// A tensor on `base`'s storage, starting `offset` elements after it, with no history.
 Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset = 0);
+/// `alias` of `length` positions along one axis.
+Tensor alias_along(const TensorImpl& base, int axis, std::int64_t start, std::int64_t length, std::int64_t step = 1);
 Tensor detached_alias(const TensorImpl& base);
 
 /// True when nothing else can see this tensor or its memory, so that it can be overwritten or given away.

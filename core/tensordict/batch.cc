@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/ops/join.h"
+
 namespace sheaf {
 
 using namespace detail;
@@ -54,15 +56,23 @@ std::vector<TensorDict> divide(const TensorDict& td, const Divide& op) {
 
 class Joiner {
  public:
-  Joiner(const char* op, bool stacks, int axis) : op_(op), stacks_(stacks), axis_(axis) {}
+  Joiner(const char* op, bool stacks, int axis) : op_(op), stacks_(stacks), axis_(axis), copier_(op) {}
 
-  TensorDict join(const std::vector<const TensorDict*>& parts, const Trail& trail) const {
+  /// All the leaves are copied together.
+  TensorDict join_all(const PoolVector<const TensorDict*>& parts) {
+    TensorDict whole = join(parts, {});
+    copier_.flush();
+    return whole;
+  }
+
+ private:
+  TensorDict join(const PoolVector<const TensorDict*>& parts, const Trail& trail) {
     const Shape batch_size = joined_batch_size(parts, trail);
     const Dict& first = entries_of(*parts[0]);
     for (std::size_t i = 1; i < parts.size(); ++i) {
       if (entries_of(*parts[i]).size() != first.size()) refuse_keys(parts, i, trail);
     }
-    std::vector<const Value*> values(parts.size());
+    PoolVector<const Value*> values(parts.size());
     Dict entries = ValueAccess::transform(first, [&](const Item& item) {
       for (std::size_t i = 0; i < parts.size(); ++i) {
         const Item& in_place = entries_of(*parts[i]).begin()[&item - first.begin()];
@@ -79,16 +89,15 @@ class Joiner {
     return ValueAccess::make(std::move(entries), batch_size);
   }
 
- private:
-  Tensor join_tensors(const std::vector<Tensor>& tensors) const {
-    return stacks_ ? stack(tensors, axis_) : cat(tensors, axis_);
+  Tensor join_tensors(std::span<const Tensor> tensors) {
+    return detail::join(op_, tensors, axis_, stacks_ ? Parts::lack_axis : Parts::have_axis, copier_);
   }
 
-  void refuse_keys(const std::vector<const TensorDict*>& parts, std::size_t i, const Trail& trail) const {
+  void refuse_keys(const PoolVector<const TensorDict*>& parts, std::size_t i, const Trail& trail) const {
     require_same_keys(op_, trail, *parts[0], "part 0", *parts[i], fmt::format("part {}", i));
   }
 
-  Shape joined_batch_size(const std::vector<const TensorDict*>& parts, const Trail& trail) const {
+  Shape joined_batch_size(const PoolVector<const TensorDict*>& parts, const Trail& trail) const {
     const Shape first = parts[0]->batch_size();
     std::int64_t total = 0;
     for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -102,16 +111,16 @@ class Joiner {
     return stacks_ ? with_axis(first, axis_, total) : with_size(first, axis_, total);
   }
 
-  Value join_entry(const std::vector<const TensorDict*>& parts, const std::vector<const Value*>& values,
-                   const Trail& trail) const {
-    std::vector<Tensor> tensors;
+  Value join_entry(const PoolVector<const TensorDict*>& parts, const PoolVector<const Value*>& values,
+                   const Trail& trail) {
+    PoolVector<Tensor> tensors;
     tensors.reserve(values.size());
     if (values[0]->is<Tensor>()) {
       for (const Value* value : values) tensors.push_back(*value->get_if<Tensor>());
       return at_key(trail, [&] { return join_tensors(tensors); });
     }
     if (values[0]->is<TensorDict>()) {
-      std::vector<const TensorDict*> children;
+      PoolVector<const TensorDict*> children;
       children.reserve(values.size());
       for (const Value* value : values) children.push_back(value->get_if<TensorDict>());
       return join(children, trail);
@@ -124,20 +133,23 @@ class Joiner {
       tensors.push_back(row_numbers(parts[i]->batch_size()) + rows.size());
       for (const Value& row : rows_of(*parts[i], *values[i])) rows.push_back(row);
     }
-    return pick_rows(rows, join_tensors(tensors));
+    const Tensor numbers = join_tensors(tensors);
+    copier_.flush();
+    return pick_rows(rows, numbers);
   }
 
   const char* op_;
   bool stacks_;
   int axis_;
+  RowCopier copier_;
 };
 
 TensorDict join(const char* op, bool stacks, std::span<const TensorDict> parts, int dim) {
   if (parts.empty()) fail("{}: needs at least one TensorDict", op);
-  std::vector<const TensorDict*> pointers;
+  PoolVector<const TensorDict*> pointers;
   pointers.reserve(parts.size());
   for (const TensorDict& part : parts) pointers.push_back(&part);
-  return Joiner(op, stacks, batch_axis(op, parts[0], dim, stacks ? 1 : 0)).join(pointers, {});
+  return Joiner(op, stacks, batch_axis(op, parts[0], dim, stacks ? 1 : 0)).join_all(pointers);
 }
 
 }  // namespace

@@ -23,16 +23,22 @@ inline Shape with_front(const Shape& shape, int count, const Shape& front) {
   return shape.size() == count ? front : joined(front, axes_between(shape, count, shape.size()));
 }
 
-/// Applies `op`, which turns the first `old_dims` axes of a tensor into `batch_size`, throughout `td`.
-template <class Op>
-TensorDict rebatch(const TensorDict& td, int old_dims, const Shape& batch_size, const Op& op) {
+/// Applies `op`, which turns the first `old_dims` axes of a tensor into `batch_size`, throughout `td`. The results of
+/// `on_leaf`, which does the same, are not read, so it may put its work off.
+template <class Op, class OnLeaf>
+TensorDict rebatch(const TensorDict& td, int old_dims, const Shape& batch_size, const Op& op, const OnLeaf& on_leaf) {
   Dict entries = ValueAccess::transform(entries_of(td), [&](const Item& item) -> Value {
-    if (const auto* tensor = item.value.get_if<Tensor>()) return op(*tensor);
-    if (const auto* child = item.value.get_if<TensorDict>()) return rebatch(*child, old_dims, batch_size, op);
+    if (const auto* tensor = item.value.get_if<Tensor>()) return on_leaf(*tensor);
+    if (const auto* child = item.value.get_if<TensorDict>()) return rebatch(*child, old_dims, batch_size, op, on_leaf);
     if (!ValueAccess::is_per_row(item.value)) return item.value;
     return pick_rows(*item.value.get_if<List>(), op(row_numbers(td.batch_size())));
   });
   return ValueAccess::make(std::move(entries), with_front(ValueAccess::batch_size(td), old_dims, batch_size));
+}
+
+template <class Op>
+TensorDict rebatch(const TensorDict& td, int old_dims, const Shape& batch_size, const Op& op) {
+  return rebatch(td, old_dims, batch_size, op, op);
 }
 
 }  // namespace sheaf::detail

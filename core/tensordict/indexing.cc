@@ -6,6 +6,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/subscript.h"
 #include "core/tensordict/batch.h"
+#include "core/tensordict/rows.h"
 
 namespace sheaf {
 
@@ -149,6 +150,12 @@ class RowWriter {
 }  // namespace
 
 TensorDict TensorDict::index(std::span<const Index> indices) const {
+  if (indices.size() == 1 && batch_dims() > 0) {
+    const Index& rows = indices[0];
+    if (rows.kind() == Index::Kind::slice) return slice_rows(*this, rows.slice());
+    if (rows.kind() == Index::Kind::tensor && rows.tensor().dtype() == DType::i64 && rows.tensor().is_contiguous())
+      return take_rows(*this, rows.tensor());
+  }
   const BatchIndex pick("index", batch_size_, indices);
   return rebatch(*this, batch_dims(), pick.selected, pick);
 }
@@ -157,7 +164,10 @@ TensorDict TensorDict::operator[](const Index& index) const { return this->index
 
 TensorDict TensorDict::operator[](std::initializer_list<Index> indices) const { return index(indices); }
 
-TensorDict& TensorDict::set_at(const Index& index, const TensorDict& values) & { return set_at({index}, values); }
+TensorDict& TensorDict::set_at(const Index& index, const TensorDict& values) & {
+  if (index.kind() == Index::Kind::position && put_row(*this, index.position(), values)) return *this;
+  return set_at({index}, values);
+}
 
 TensorDict& TensorDict::set_at(std::initializer_list<Index> indices, const TensorDict& values) & {
   RowWriter(*this, indices).write_all(*this, values);

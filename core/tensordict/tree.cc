@@ -16,6 +16,14 @@ namespace {
 
 constexpr KeyOptions all_leaves = {.include_nested = true, .leaves_only = true};
 
+/// Paths are short, so this beats the call to memchr that `find` makes.
+std::size_t first_slash(std::string_view path) {
+  for (std::size_t i = 0; i < path.size(); ++i) {
+    if (path[i] == '/') return i;
+  }
+  return std::string_view::npos;
+}
+
 TensorDict with_batch_size(const char* op, const TensorDict& td, const Shape& batch_size, const Trail& trail);
 
 /// Checks that `value` suits a TensorDict with this batch size, and turns a Dict into a child.
@@ -54,7 +62,7 @@ TensorDict with_batch_size(const char* op, const TensorDict& td, const Shape& ba
 /// Nothing changes until the value has passed its checks, at the end of the path.
 void insert_at(const char* op, TensorDict& td, std::string_view path, Value&& value, const Trail& trail) {
   Dict& entries = ValueAccess::entries(td);
-  const std::size_t slash = path.find('/');
+  const std::size_t slash = first_slash(path);
   const std::string_view name = path.substr(0, slash);
   if (slash == std::string_view::npos) {
     fit(op, value, ValueAccess::batch_size(td), trail / name);
@@ -78,12 +86,23 @@ void insert_at(const char* op, TensorDict& td, std::string_view path, Value&& va
 /// The node that holds, or would hold, the last name of `path`. Leaves that name in `path`. Null if there is none.
 const TensorDict* find_owner(const TensorDict& td, std::string_view& path) {
   const TensorDict* owner = &td;
-  for (std::size_t slash = 0; owner != nullptr && (slash = path.find('/')) != std::string_view::npos;) {
+  for (std::size_t slash = 0; owner != nullptr && (slash = first_slash(path)) != std::string_view::npos;) {
     const Value* next = entries_of(*owner).find(path.substr(0, slash));
     owner = next != nullptr ? next->get_if<TensorDict>() : nullptr;
     path.remove_prefix(slash + 1);
   }
   return owner;
+}
+
+/// The usual `set`, of one tensor in place of another, needs few of the checks. False if this is not one.
+bool replace_tensor(TensorDict& td, std::string_view path, Value& value) {
+  const TensorDict* owner = value.is<Tensor>() ? find_owner(td, path) : nullptr;
+  const Value* old = owner != nullptr ? entries_of(*owner).find(path) : nullptr;
+  if (old == nullptr || !old->is<Tensor>() ||
+      !starts_with(impl(*value.get_if<Tensor>()).shape, ValueAccess::batch_size(*owner)))
+    return false;
+  *const_cast<Value*>(old) = std::move(value);
+  return true;
 }
 
 bool erase_entry(TensorDict& td, std::string_view path) {
@@ -156,7 +175,8 @@ void check_separator(const char* op, std::string_view separator) {
 }
 
 void check_key(const char* op, const std::string& path) {
-  if (path.empty() || path.front() == '/' || path.back() == '/' || path.find("//") != std::string::npos) {
+  if (path.empty() || path.front() == '/' || path.back() == '/' ||
+      std::adjacent_find(path.begin(), path.end(), [](char a, char b) { return a == '/' && b == '/'; }) != path.end()) {
     fail(R"({}: the key "{}" has an empty name in it)", op, path);
   }
 }
@@ -276,6 +296,7 @@ Keys TensorDict::keys(KeyOptions options) const {
 }
 
 TensorDict& TensorDict::set(const Key& key, Value value) & {
+  if (replace_tensor(*this, key.path(), value)) return *this;
   check_key("set", key.path());
   insert_entry("set", *this, key.path(), std::move(value));
   return *this;

@@ -8,6 +8,15 @@
 
 namespace sheaf::detail {
 
+/// Lets a container build an element from a function's result, with no move.
+template <class Make>
+struct InPlace {
+  operator std::invoke_result_t<Make>() const { return make(); }
+  Make make;
+};
+template <class Make>
+InPlace(Make) -> InPlace<Make>;
+
 struct ValueAccess {
   /// 0 for anything but a container. It does not shrink when an element goes.
   static int depth(const Value& value);
@@ -45,7 +54,7 @@ struct ValueAccess {
     Dict result;
     result.items_.reserve(dict.items_.size());
     for (const Item& item : dict.items_) {
-      result.items_.push_back({item.key, function(item)});
+      result.items_.emplace_back(InPlace{[&] { return Item{item.key, function(item)}; }});
       result.depth_ = std::max(result.depth_, depth_around(result.items_.back().value));
     }
     result.positions_ = dict.positions_;

@@ -34,7 +34,8 @@ Sequence::~Sequence() = default;
 // By way of a copy, since `other` may be one of our own elements.
 Sequence& Sequence::operator=(const Sequence& other) { return *this = Sequence(other); }
 
-Sequence::Sequence(std::vector<Value> values) : values_(std::move(values)) {
+Sequence::Sequence(std::vector<Value> values)
+    : values_(std::move_iterator(values.begin()), std::move_iterator(values.end())) {
   for (const Value& value : values_) depth_ = std::max(depth_, ValueAccess::depth_around(value));
 }
 
@@ -72,7 +73,7 @@ struct Dict::Positions {
     using is_transparent = void;
   };
 
-  static std::shared_ptr<Positions> of(const std::vector<Item>& items) {
+  static std::shared_ptr<Positions> of(const detail::PoolVector<Item>& items) {
     if (items.size() <= threshold) return nullptr;
     auto positions = std::make_shared<Positions>();
     for (const Item& item : items) positions->by_key.emplace(item.key, positions->by_key.size());
@@ -107,7 +108,9 @@ const Value* Dict::find(std::string_view key) const {
     return found != positions_->by_key.end() ? &items_[found->second].value : nullptr;
   }
   for (const Item& item : items_) {
-    if (item.key == key) return &item.value;
+    // Names are short, so this beats a call to memcmp.
+    if (item.key.size() == key.size() && std::mismatch(key.begin(), key.end(), item.key.begin()).first == key.end())
+      return &item.value;
   }
   return nullptr;
 }

@@ -18,6 +18,10 @@ Value::~Value() = default;
 Value& Value::operator=(const Value& other) & { return *this = Value(other); }
 
 Value& Value::operator=(Value&& other) & noexcept {
+  if (is<Tensor>() && other.is<Tensor>()) {
+    *std::get_if<Tensor>(&held_) = std::move(*std::get_if<Tensor>(&other.held_));
+    return *this;
+  }
   Value taken(std::move(other));
   held_ = std::move(taken.held_);
   is_per_row_ = taken.is_per_row_;

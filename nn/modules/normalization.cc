@@ -1,5 +1,6 @@
 #include "sheaf/nn/normalization.h"
 
+#include "core/autograd/node.h"
 #include "core/backend/backend.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
@@ -58,8 +59,18 @@ RunningNorm::RunningNorm(const Shape& feature_shape, const RunningNormOptions& o
 
 Tensor RunningNorm::operator()(const Tensor& x) const {
   require_features("RunningNorm", x, mean.shape());
-  const DType wide = compute_type(x.dtype());
-  return sheaf::to((x - sheaf::to(mean, wide)) / sheaf::to(scale(), wide), x.dtype());
+  require_same_device("RunningNorm", impl(x), impl(mean));
+  // `(x - mean) / scale()` in one pass.
+  Tensor result = empty_like(x);
+  run_fused(FusedOp::standardize, {result}, {x, mean, var, eps_});
+  if (!wants_grad(x)) return result;
+  // A copy, since `update` may well come before the backward pass.
+  record("RunningNorm", result, {x}, [var = Saved(var.clone()), eps = eps_](Backward& pass) {
+    Tensor grad = empty_like(pass.grad());
+    run_fused(FusedOp::standardize, {grad}, {pass.grad(), 0, pass.unpack(var), eps});
+    pass.give(0, std::move(grad));
+  });
+  return result;
 }
 
 Tensor RunningNorm::scale() const { return sqrt(var + eps_); }

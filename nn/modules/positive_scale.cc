@@ -86,14 +86,15 @@ class Columns {
 void give_gradient(Backward& pass, ScaleRule rule, const TensorImpl& x) {
   // With no gradient for the scale, an infinite slope must not turn 0 into NaN.
   if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
-  Tensor grad = allocate(x.shape, x.dtype, x.device);
   const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;
-  if (x.numel > 0) {
+  pass.produce(0, [&](const Tensor& out, bool add) {
+    if (x.numel == 0) return;
+    const Tensor grad = add ? empty_like(out) : out;
     backend(x.device).extract_scale_backward(
         rule, Columns(x, 0, locs).of_whole(impl(grad)).of_part(pass.grad(0)).simplified(),
         Columns(x, locs, scales).of_whole(impl(grad)).of_whole(x).of_part(pass.grad(1)).simplified());
-  }
-  pass.give(0, std::move(grad));
+    if (add) out.add_(grad);
+  });
 }
 
 }  // namespace
@@ -149,7 +150,7 @@ std::tuple<Tensor, Tensor> PositiveScale::extract(const Tensor& x) const {
     return {halves[0], composed(halves[1])};
   }
 
-  Tensor loc = alias(in, with_size(in.shape, last, locs), in.strides);
+  Tensor loc = alias_along(in, last, 0, locs);
   Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
   if (impl(scale).numel > 0)
     backend(in.device).extract_scale(rule_, Columns(in, locs, scales).of_part(scale).of_whole(in).simplified());

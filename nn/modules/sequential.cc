@@ -1,7 +1,10 @@
 #include "sheaf/nn/sequential.h"
 
 #include "core/fail.h"
+#include "core/ops/linalg.h"
 #include "core/tensor/axes.h"
+#include "sheaf/nn/activations.h"
+#include "sheaf/nn/linear.h"
 
 namespace sheaf {
 
@@ -18,6 +21,25 @@ void detail::refuse_clone_of_reference() {
 }
 
 namespace nn {
+namespace {
+
+using detail::Activation;
+
+/// A class that derives from `M` does not count, since it may compute something else.
+template <class M>
+bool holds_exactly(const AnyModule& step) {
+  const Module* module = step.get_if();
+  return module != nullptr && typeid(*module) == typeid(M);
+}
+
+/// What the Linear layer among two steps can apply by itself.
+Activation fusable(const AnyModule& step, const AnyModule& next) {
+  if (!holds_exactly<Linear>(step)) return Activation::none;
+  return holds_exactly<ReLU>(next) ? Activation::relu
+                                   : (holds_exactly<Tanh>(next) ? Activation::tanh : Activation::none);
+}
+
+}  // namespace
 
 const AnyModule& Sequential::operator[](std::int64_t position) const {
   return steps_[static_cast<std::size_t>(detail::wrap_position("Sequential", position, std::ssize(steps_), 0))];
@@ -30,13 +52,23 @@ void Sequential::refuse_type(std::int64_t position) const {
 Value Sequential::call(std::span<const Value> arguments) const {
   if (steps_.empty()) return arguments.size() == 1 ? arguments[0] : Tuple({arguments.begin(), arguments.end()});
   Value result;
-  for (const AnyModule& step : steps_) {
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const AnyModule& step = steps_[i];
+    const Tensor* lone = arguments.size() == 1 ? arguments[0].get_if<Tensor>() : nullptr;
+    const Activation activation =
+        lone != nullptr && i + 1 < steps_.size() ? fusable(step, steps_[i + 1]) : Activation::none;
     try {
-      result = step.call(arguments);
+      if (activation == Activation::none) {
+        result = step.call(arguments);
+      } else {
+        const auto& layer = static_cast<const Linear&>(*step.get_if());
+        result = detail::activated_linear(*lone, layer.weight, layer.bias, activation);
+        ++i;
+      }
     } catch (const OutOfMemoryError&) {
       throw;
     } catch (const Error& error) {
-      fail("{} (in step {} of a Sequential: {})", error.what(), &step - steps_.data(), step.describe());
+      fail("{} (in step {} of a Sequential: {})", error.what(), i, step.describe());
     }
     const auto* tuple = result.get_if<Tuple>();
     arguments = tuple != nullptr ? std::span(tuple->begin(), tuple->size()) : std::span<const Value>(&result, 1);

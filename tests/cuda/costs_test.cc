@@ -80,6 +80,18 @@ TEST_F(Costs, ALinearLayerAndASampleAreOneLaunchEach) {
   EXPECT_EQ(cost_of([&] { randn_like(x); }).launches, 1);
 }
 
+TEST_F(Costs, AllTheLeavesOfATensorDictMoveInOneLaunch) {
+  TensorDict td(
+      {{"a", ones({9, 4}, here())}, {"next/a", ones({9, 3}, here())}, {"next/done", ones({9}, here(DType::boolean))}},
+      {9});
+  const Tensor rows = arange(5, here(DType::i64));
+  const std::vector<TensorDict> parts = td.clone().unbind(0);
+  EXPECT_EQ(cost_of([&] { td[rows]; }).launches, 1);
+  EXPECT_EQ(cost_of([&] { stack(parts); }).launches, 1);
+  EXPECT_EQ(cost_of([&] { cat({td, td}); }).launches, 1);
+  EXPECT_EQ(cost_of([&] { td.set_at(2, parts[0]); }).launches, 1);
+}
+
 TEST_F(Costs, ASteadyStepNeitherWaitsNorAllocates) { expect_steady_steps({device()}); }
 
 #ifdef SHEAF_HAS_NCCL

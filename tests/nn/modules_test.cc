@@ -158,6 +158,8 @@ TEST_P(Modules, RunningNormMatchesTheStatisticsOfAllItsBatches) {
   for (const Tensor& batch : split_with_sizes(data, {1, 0, 30, 19})) norm.update(batch);
   EXPECT_TRUE(has_values(norm(data).mean({0, 1}), {0, 0}, {0, 1e-4}));
   EXPECT_TRUE(has_values(norm(data).var({0, 1}, {.correction = 0}), {1, 1}, {1e-4, 0}));
+  const Tensor x = data[0].clone().requires_grad_(), y = norm(x), scale = norm.scale();
+  EXPECT_TRUE(is_close(y, (x - norm.mean) / scale, {1e-5, 1e-5}));
   const nn::RunningNorm target(2, {.device = device()});
   target.state_dict().lerp_(norm.state_dict(), 0.5);
   EXPECT_TRUE(has_values(target.count, {150}));
@@ -166,6 +168,7 @@ TEST_P(Modules, RunningNormMatchesTheStatisticsOfAllItsBatches) {
   const Tensor before = norm.mean.clone();
   norm.update(before + 1);
   EXPECT_TRUE(has_values(norm.mean - before, {1e-8, 1e-8}, {1e-4, 0}));
+  EXPECT_TRUE(is_close(grad({y.sum()}, {x})[0], ones_like(x) / scale));
   EXPECT_EQ(norm(data.to(DType::f16)).dtype(), DType::f16);
   EXPECT_REFUSED(norm.update(zeros({3}, here())), "[3]", "[2]");
 }

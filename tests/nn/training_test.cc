@@ -125,5 +125,20 @@ TEST(Optimizers, BadSettingsAreNamed) {
   EXPECT_REFUSED(optim::SGD({p}).lr(1), "group 1");
 }
 
+TEST(Adam, TheMeanGradientOfADeadUnitReachesZero) {
+  const Tensor p = ones({1}).requires_grad_();
+  optim::Adam adam({p});
+  for (int step = 0; step < 1200; ++step) {
+    p.set_grad(full({1}, step == 0 ? 1.0 : 0.0));
+    adam.step();
+  }
+  for (const Item& item : adam.state_dict().items({.include_nested = true})) {
+    if (!item.key.ends_with("/exp_avg")) continue;
+    EXPECT_TRUE(has_values(item.value, {0}, {0, 0}));
+    return;
+  }
+  FAIL() << "the state has no exp_avg";
+}
+
 }  // namespace
 }  // namespace sheaf::test

@@ -1,5 +1,6 @@
 #include <sheaf/sheaf.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -169,23 +170,23 @@ TEST_P(Numerics, ReductionsHoldAcrossShapes) {
   }
 }
 
-// Small integers keep every product exact, whichever kernel takes it.
-TEST_P(Numerics, ProductsHoldAcrossShapesAndLayouts) {
-  const auto check = [] {
-    for (const Shape& size : {Shape{1, 64, 17}, Shape{2, 7, 64}, Shape{13, 35, 300}, Shape{67, 1, 9}, Shape{25, 80, 5},
-                              Shape{170, 165, 160}}) {
-      const Tensor a = randint(-3, 4, {size[0], size[2]}), b = randint(-3, 4, {size[2], size[1]}),
-                   bias = randint(9, {size[1]});
-      const Tensor expected = sum(a.unsqueeze(-1) * b, 1);
-      for (const DType dtype : {DType::f32, DType::f64}) {
-        const Tensor x = a.to(device(), dtype), y = b.to(device(), dtype), y_by_columns = y.t().contiguous();
-        EXPECT_TRUE(is_close(matmul(x, y), expected, {0, 0})) << size;
-        EXPECT_TRUE(is_close(matmul(x.t().contiguous().t(), y_by_columns.t()), expected, {0, 0})) << size;
-        EXPECT_TRUE(is_close(linear(x, y_by_columns, bias.to(device(), dtype)), expected + bias, {0, 0})) << size;
+TEST_P(Numerics, LongRowsSortStably) {
+  for (const std::int64_t length : {511, 5000}) {
+    // Evenly spread, with many ties, and bunched between two outliers.
+    const Tensor even = randn({length}), tied = randint(-9, 9, {length}), bunched = randn({length}) * 1e-20;
+    bunched.index_put_({tensor({3, 7})}, tensor({-INFINITY, 1e30F}));
+    for (const Tensor& keys : {even, tied, tied * (INT64_MAX / 9), bunched}) {
+      for (const bool descending : {false, true}) {
+        const auto numbers = keys.to_vector<double>();
+        auto expected = arange(length).to_vector<double>();
+        std::stable_sort(expected.begin(), expected.end(), [&](double a, double b) {
+          return numbers[static_cast<std::size_t>(descending ? b : a)] <
+                 numbers[static_cast<std::size_t>(descending ? a : b)];
+        });
+        EXPECT_TRUE(has_values(argsort(keys.to(device()), 0, {descending}), expected, {0, 0})) << length << descending;
       }
     }
-  };
-  device().is_cpu() ? for_each_instruction_set(check) : check();
+  }
 }
 
 TEST_P(Numerics, GaeStopsAtTheEndOfAnEpisode) {

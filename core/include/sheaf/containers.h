@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "sheaf/pool_allocator.h"
+
 namespace sheaf {
 
 class Value;
@@ -49,7 +51,7 @@ class Sequence {
 
  private:
   friend ValueAccess;
-  std::vector<Value> values_;
+  PoolVector<Value> values_;
   int depth_ = 1;
 };
 
@@ -119,7 +121,7 @@ class Dict {
   friend detail::ValueAccess;
   struct Positions;
 
-  std::vector<Item> items_;
+  detail::PoolVector<Item> items_;
   /// Only a large Dict has this table. Copies share it until one gains or loses a key.
   std::shared_ptr<Positions> positions_;
   int depth_ = 1;

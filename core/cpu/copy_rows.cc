@@ -1,0 +1,60 @@
+#include <bit>
+#include <cstring>
+
+#include "core/cpu/rectangles.h"
+#include "core/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/cpu/copy_rows.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace sheaf::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Rows of `Size` to `2 * Size` bytes go as two moves that overlap, since narrow rows are common and a call costs
+/// more. With a `Size` of 0, rows have any width.
+template <std::size_t Size>
+void copy_sized(const RowCopy copy, const std::int64_t* positions, std::int64_t size, std::int64_t begin,
+                std::int64_t end) {
+  const auto bytes = static_cast<std::size_t>(copy.bytes);
+  for (std::int64_t row = begin; row < end; ++row) {
+    const std::int64_t source = positions == nullptr ? row : positions[row] + (positions[row] < 0 ? size : 0);
+    char* to = copy.to + row * copy.to_step;
+    const char* from = copy.from + source * copy.from_step;
+    std::memcpy(to, from, Size != 0 ? Size : bytes);
+    if (Size != 0 && bytes != Size) std::memcpy(to + bytes - Size, from + bytes - Size, Size);
+  }
+}
+
+}  // namespace
+
+void copy_some_rows(const RowCopy& copy, const std::int64_t* positions, std::int64_t size, std::int64_t begin,
+                    std::int64_t end) {
+  static constexpr decltype(&copy_sized<0>) by_bit_width[] = {
+      copy_sized<1>, copy_sized<2>, copy_sized<4>, copy_sized<8>, copy_sized<16>, copy_sized<32>, copy_sized<64>};
+  (copy.bytes < 128 ? by_bit_width[std::bit_width(static_cast<unsigned>(copy.bytes)) - 1]
+                    : copy_sized<0>)(copy, positions, size, begin, end);
+}
+
+}  // namespace sheaf::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sheaf::detail::cpu {
+
+HWY_EXPORT(copy_some_rows);
+
+void copy_rows(const RowCopy& copy) { HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, nullptr, 0, 0, copy.rows); }
+
+void CpuBackend::copy_rows(const RowCopies& job) {
+  for (const RowCopy& copy : job.copies) {
+    parallel_for(copy.rows, copy.bytes / 4 + 1, [&](std::int64_t begin, std::int64_t end) {
+      HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, job.positions, job.size, begin, end);
+    });
+  }
+}
+
+}  // namespace sheaf::detail::cpu
+#endif

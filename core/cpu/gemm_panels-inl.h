@@ -1,0 +1,119 @@
+// The general product. It cuts `b` into blocks that stay in the L2 cache, and each block into panels a few vectors
+// wide. Six rows of `a` at a time then meet every panel, with all their sums in registers.
+
+namespace sheaf::detail::cpu::HWY_NAMESPACE {
+
+template <class T>
+class PanelProduct {
+ public:
+  explicit PanelProduct(const Gemm& job) : a_(job.a), b_(job.b), ending_(job), n_(job.n), k_(job.k) {}
+
+  void run(std::int64_t first_row, std::int64_t end_row) {
+    // Rows that are far apart evict each other, so they are packed too if they will be read often.
+    const bool is_usable =
+        b_.column_stride == 1 && n_ % lanes == 0 && (b_.row_stride <= 64 || end_row - first_row <= 12);
+    const std::int64_t panels = (std::min(n_, block_size) + panel_width - 1) / panel_width;
+    const Scratch<T> packed(is_usable ? 1 : std::min(k_, block_size) * panels * panel_width);
+    const Ending<T> whole = ending_;
+    for (std::int64_t column = 0; column < n_; column += block_size) {
+      const std::int64_t width = std::min(block_size, n_ - column);
+      for (std::int64_t start = 0; start < k_; start += block_size) {
+        depth_ = std::min(block_size, k_ - start);
+        ending_ = whole;
+        if (start > 0) ending_.addend = whole.c, ending_.addend_stride = n_;
+        if (start + depth_ < k_) ending_.rectifies = false;
+        if (!is_usable) pack(b_.at(start, column), width, packed.data);
+        panel_stride_ = is_usable ? b_.row_stride : panel_width;
+        for (std::int64_t row = first_row, rows = 0; row < end_row; row += rows) {
+          // Eight rows go better as four and four than as six and two.
+          const std::int64_t left = end_row - row;
+          rows = left >= 6 && left != 8 ? 6 : (left >= 4 ? 4 : std::min<std::int64_t>(left, 2));
+          for (std::int64_t j = 0; j < width; j += panel_width) {
+            const auto own = static_cast<int>(std::min<std::int64_t>(panel_width, width - j));
+            const T* panel = is_usable ? b_.at(start, column + j) : packed.data + j * depth_;
+            (this->*kernel_for(rows, (own + lanes - 1) / lanes))(a_.at(row, start), panel, row, column + j, own);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  /// Six rows of sums, one of the panel and one of `a` fill 15 of AVX2's 16 registers, or 29 of AVX-512's 32.
+  static constexpr int lanes = lanes_of<T>, panel_vectors = sizeof(Pack<T>) == 64 ? 4 : 2,
+                       panel_width = panel_vectors * lanes;
+  static constexpr std::int64_t block_size = 1024 / sizeof(T);
+
+  using Kernel = void (PanelProduct::*)(const T*, const T*, std::int64_t, std::int64_t, int) const;
+
+  static Kernel kernel_for(std::int64_t rows, int vectors) {
+    static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
+      return std::array<Kernel, sizeof...(I)>{
+          &PanelProduct::multiply<std::max(I / panel_vectors * 2, 1), I % panel_vectors + 1>...};
+    }
+    (std::make_integer_sequence<int, 4 * panel_vectors>());
+    return table[static_cast<std::size_t>(rows / 2 * panel_vectors + vectors - 1)];
+  }
+
+  /// One panel after another, each row by row, with zeros up to a whole vector.
+  void pack(const T* from, std::int64_t width, T* packed) const {
+    const auto put = [packed, depth = depth_](std::int64_t p, std::int64_t j, Pack<T> vector, int /*count*/) {
+      vector.store(packed + (j & -panel_width) * depth + p * panel_width + (j & (panel_width - 1)));
+    };
+    if (b_.column_stride != 1) return for_each_transposed(from, b_.column_stride, width, depth_, put);
+    for (std::int64_t p = 0; p < depth_; ++p) {
+      for (std::int64_t j = 0; j < width; j += lanes)
+        put(p, j, Pack<T>::load(from + p * b_.row_stride + j, lanes_for<T>(width - j)), 0);
+    }
+  }
+
+  template <int Rows, int Vectors>
+  void multiply(const T* a, const T* b, std::int64_t row, std::int64_t column, int width) const {
+    Pack<T> sums[Rows][Vectors];
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Pack<T>(0);
+    const std::int64_t a_row = a_.row_stride, a_step = a_.column_stride, b_step = panel_stride_, depth = depth_;
+    for (std::int64_t p = 0; p < depth; ++p) {
+      Pack<T> right[Vectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) right[v] = load(b + p * b_step + v * lanes);
+#pragma GCC unroll 6
+      for (int r = 0; r < Rows; ++r) {
+        const Pack<T> left = hn::Set(typename Pack<T>::Tag(), a[p * a_step + r * a_row]);
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(left, right[v], sums[r][v]);
+      }
+    }
+    // As `Ending::finish`, but deciding once for all vectors: in a shallow product this is most of the work.
+    const int last = width - (Vectors - 1) * lanes;
+    if (ending_.addend != nullptr) {
+      const T* addend = ending_.addend + row * ending_.addend_stride + column;
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        const int r = i / Vectors, v = i % Vectors;
+        sums[r][v] =
+            sums[r][v] + Pack<T>::load(addend + r * ending_.addend_stride + v * lanes, v + 1 < Vectors ? lanes : last);
+      }
+    }
+    if (ending_.rectifies) {
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i)
+        sums[i / Vectors][i % Vectors] = Relu::value(sums[i / Vectors][i % Vectors]);
+    }
+    const std::int64_t n = n_;
+    T* c = ending_.c + row * n + column;
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      const int r = i / Vectors, v = i % Vectors;
+      sums[r][v].store(c + r * n + v * lanes, v + 1 < Vectors ? lanes : last);
+    }
+  }
+
+  Strided<T> a_, b_;
+  Ending<T> ending_;
+  std::int64_t n_, k_;
+  // Of the block at work.
+  std::int64_t depth_ = 0, panel_stride_ = 0;
+};
+
+}  // namespace sheaf::detail::cpu::HWY_NAMESPACE

@@ -1,0 +1,39 @@
+#include "core/ops/row_copier.h"
+
+namespace sheaf::detail {
+
+std::optional<Rows> Rows::of(const TensorImpl& x, int row_axes) {
+  Rows rows = {1, 0, 1};
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    if (x.shape[axis] == 1) continue;
+    if (axis < row_axes && rows.count == 1) rows.step = x.strides[axis];
+    if (x.strides[axis] != (axis < row_axes ? rows.step * rows.count : rows.bytes)) return std::nullopt;
+    (axis < row_axes ? rows.count : rows.bytes) *= x.shape[axis];
+  }
+  const auto size = static_cast<std::int64_t>(element_size(x.dtype));
+  return Rows{rows.count, rows.step * size, rows.bytes * size};
+}
+
+void RowCopier::choose(const Tensor& positions, std::int64_t size) {
+  if (positions.is_same(positions_)) return;
+  flush();
+  positions_ = positions;
+  size_ = size;
+}
+
+void RowCopier::add(Device device, const RowCopy& copy) {
+  if (copy.rows == 0 || copy.bytes == 0) return;
+  if (device != device_ || copies_.size() == RowCopies::most) flush();
+  if (copies_.empty()) copies_.reserve(16);
+  device_ = device;
+  copies_.push_back(copy);
+}
+
+void RowCopier::flush() {
+  if (copies_.empty()) return;
+  backend(device_).copy_rows(
+      {op_, device_, copies_, positions_.defined() ? positions_.data<std::int64_t>() : nullptr, size_});
+  copies_.clear();
+}
+
+}  // namespace sheaf::detail

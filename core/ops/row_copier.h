@@ -1,0 +1,38 @@
+#pragma once
+
+// Gathers many small copies into one kernel, for the ops that would otherwise launch one for each part or leaf.
+
+#include <optional>
+
+#include "core/backend/backend.h"
+#include "core/tensor/impl.h"
+
+namespace sheaf::detail {
+
+/// A tensor seen as rows: its first axes number them, and the others are contiguous within one. In bytes.
+struct Rows {
+  static std::optional<Rows> of(const TensorImpl& x, int row_axes);
+
+  std::int64_t count, step, bytes;
+};
+
+/// The copies happen by the time `flush` returns, and until then their memory must stay alive and unread.
+class RowCopier {
+ public:
+  explicit RowCopier(const char* op) : op_(op) {}
+
+  /// Has the copies that follow read these rows out of `size`. The positions are contiguous i64 on their
+  /// device, and have passed `check_positions`.
+  void choose(const Tensor& positions, std::int64_t size);
+  void add(Device device, const RowCopy& copy);
+  void flush();
+
+ private:
+  const char* op_;
+  Device device_;
+  Tensor positions_;
+  std::int64_t size_ = 0;
+  PoolVector<RowCopy> copies_;
+};
+
+}  // namespace sheaf::detail

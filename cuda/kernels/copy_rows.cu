@@ -1,0 +1,84 @@
+// Many copies in one launch: the parts of a `cat`, or the leaves of a TensorDict.
+//
+// Each is usually a few kilobytes, far too little to pay for a launch of its own. As for Adam, their table travels in
+// the kernel's arguments. Every copy gets the same number of blocks, and moves in the widest units that it allows.
+
+#include "cuda/cuda_backend.h"
+#include "cuda/kernels/packed.cuh"
+#include "cuda/kernels/report_fault.cuh"
+
+namespace sheaf::detail::cu {
+namespace {
+
+/// Arguments are copied at every launch, so most use the small table. The large one needs CUDA 12.1.
+constexpr std::size_t small_table = 16, large_table = CUDART_VERSION >= 12010 ? RowCopies::most : 80;
+
+template <std::size_t Capacity>
+struct Table {
+  const char* op;
+  Fault* fault;
+  const std::int64_t* positions;
+  std::int64_t size;
+  unsigned blocks_each;
+  RowCopy copies[Capacity];
+};
+
+/// 16, 4 or 1.
+SHEAF_INLINE int unit_of(const RowCopy& copy) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from) |
+                    static_cast<std::uintptr_t>(copy.to_step | copy.from_step | copy.bytes);
+  return bits % pack_bytes == 0 ? pack_bytes : (bits % 4 == 0 ? 4 : 1);
+}
+
+template <class Unit, std::size_t Capacity>
+__device__ __forceinline__ void copy_units(const Table<Capacity>& table, const RowCopy& copy) {
+  const std::int64_t width = copy.bytes / std::int64_t{sizeof(Unit)},
+                     step = std::int64_t{table.blocks_each} * blockDim.x;
+  for (std::int64_t item = std::int64_t{blockIdx.x % table.blocks_each} * blockDim.x + threadIdx.x;
+       item < copy.rows * width; item += step) {
+    const std::int64_t row = copy.rows == 1 ? 0 : item / width, column = item - row * width;
+    std::int64_t source = row;
+    if (table.positions != nullptr) {
+      source = table.positions[row];
+      if (source < -table.size || source >= table.size) {
+        report_fault(table.fault, table.op, source, table.size);
+        continue;
+      }
+      if (source < 0) source += table.size;
+    }
+    reinterpret_cast<Unit*>(copy.to + row * copy.to_step)[column] =
+        reinterpret_cast<const Unit*>(copy.from + source * copy.from_step)[column];
+  }
+}
+
+template <std::size_t Capacity>
+__global__ void copy_rows_kernel(const __grid_constant__ Table<Capacity> table) {
+  const RowCopy& copy = table.copies[blockIdx.x / table.blocks_each];
+  switch (unit_of(copy)) {
+    case pack_bytes: return copy_units<Pack<std::uint32_t>>(table, copy);
+    case 4: return copy_units<std::uint32_t>(table, copy);
+    default: return copy_units<std::uint8_t>(table, copy);
+  }
+}
+
+template <std::size_t Capacity>
+void launch_copies(const Queue& queue, const RowCopies& job, std::span<const RowCopy> copies) {
+  std::int64_t most_units = 0;
+  for (const RowCopy& copy : copies) most_units = std::max(most_units, copy.rows * copy.bytes / unit_of(copy));
+  const Grid each = grid_for(queue, most_units);
+  Table<Capacity> table{job.op, queue.gpu.fault(), job.positions, job.size, static_cast<unsigned>(each.blocks), {}};
+  std::copy(copies.begin(), copies.end(), table.copies);
+  launch(job.op, queue, {each.blocks * std::ssize(copies), each.threads}, copy_rows_kernel<Capacity>, table);
+}
+
+}  // namespace
+
+void CudaBackend::copy_rows(const RowCopies& job) {
+  const Queue queue(job.device);
+  for (std::size_t done = 0; done < job.copies.size(); done += large_table) {
+    const auto copies = job.copies.subspan(done, std::min(large_table, job.copies.size() - done));
+    (copies.size() <= small_table ? launch_copies<small_table> : launch_copies<large_table>)(queue, job, copies);
+  }
+}
+
+}  // namespace sheaf::detail::cu
