@@ -59,7 +59,9 @@ TensorDict read_rows(const Source& source) {
   if (action.dim() == obs.dim() - 1) action = action.unsqueeze(-1);
   const Shape rows = obs.select(-1, 0).shape();
   if (action.select(-1, 0).shape() != rows)
-    throw Error(shapes + ", but all axes before the features must match; give each observation one action");
+    throw Error(
+        shapes +
+        ", but all axes before the last must match; give each observation one action, and one axis of features");
   if (rows.numel() < least_rows) throw Error(fmt::format("{}, but fitting takes at least {} rows", shapes, least_rows));
   if (!is_floating_point(file[source.action_key].dtype()))
     fmt::print(

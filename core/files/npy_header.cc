@@ -10,6 +10,8 @@ namespace {
 
 /// NumPy's own limit.
 constexpr std::uint32_t largest_header = 10'000;
+/// A string in a List takes a hundred times the memory that a short one does in a file.
+constexpr std::uint64_t most_strings = 10'000'000;
 
 /// Reads the few Python literals that a header holds. None of them nests.
 class Literals {
@@ -109,9 +111,11 @@ void set_type(NpyHeader& header, std::string_view name, bool in_archive) {
     const auto [end, error] = std::from_chars(code.data() + 1, code.data() + code.size(), length);
     if (error != std::errc{} || end != code.data() + code.size() || length == 0) fail(R"("{}" is not a type)", name);
     if (shape.size() > 1) fail("an array of strings may have one axis, got {}; flatten it before saving it", shape);
+    if (count > most_strings)
+      fail("an array has {} strings, over the limit of {}; keep bulk data as numbers", count, most_strings);
     header.string_length = length;
     header.character_size = code[0] == 'U' ? 4 : 1;
-    if (__builtin_mul_overflow(count, length * header.character_size, &header.data_size)) header.data_size = UINT64_MAX;
+    header.data_size = count * length * header.character_size;
     return;
   }
   const auto types = stored_types();
