@@ -23,7 +23,7 @@ function(mpi_test name expected)
     PASS_REGULAR_EXPRESSION "${expected}" TIMEOUT 80 RUN_SERIAL ON ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endfunction()
 
-set(program $<TARGET_FILE:mpi_ranks>)
+set(program ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:mpi_ranks>)
 set(launch ${PROJECT_SOURCE_DIR}/tools/run-ranks)
 mpi_test(WithoutALauncherIsAWorldOfOne "PASSED  . 1 test" ${program} --gtest_filter=*Training*)
 if(SHEAF_HAS_MPI)
