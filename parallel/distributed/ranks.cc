@@ -106,7 +106,8 @@ struct Ranks::State {
       lines = describe_tensors(module);
       std::string note = fmt::format("{} {}:", std::hash<std::string>()(lines), options.bucket_bytes);
       const std::vector<Stamp> now = stamps_of(buffers);
-      for (std::size_t i = 0; i < now.size(); ++i) note += i < stamps.size() && now[i] == stamps[i] ? '0' : '1';
+      for (std::size_t i = 0; i < now.size(); ++i)
+        note += i < stamps.size() && now[i] == stamps[i] && !impl(buffers[i]).storage->is_exposed() ? '0' : '1';
       return note;
     });
     const std::size_t flags = notes[0].find(':') + 1;

@@ -145,6 +145,15 @@ void unused_parameters_buffers_and_empty_ranks(const ProcessGroup& group) {
   (first + shared(rows(group, 1, 3))).backward();
   EXPECT_TRUE(has_values(module.weight.grad(), {5}));
 
+  if (group.device().is_cpu()) {
+    // No version counter sees these writes.
+    const Accessor<float, 1> offset(module.offset.view({1}));
+    shared(rows(group, 1, 1));
+    offset(0) += static_cast<float>(group.rank());
+    shared(rows(group, 1, 1));
+    EXPECT_TRUE(has_values(module.offset, {5}));
+  }
+
   const NoGrad no_grad;
   for (int call = 0; call < group.rank(); ++call) EXPECT_TRUE(has_values(shared(rows(group, 1, 1)), {6}));
 }
