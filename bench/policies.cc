@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "bench/workloads.h"
 
@@ -41,7 +42,8 @@ void measure_latency(const Run& run) {
     synchronize(run.device);
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   };
-  static const double first = time_one();
+  static std::map<bool, double> first_calls;
+  const double first = first_calls.try_emplace(run.device.is_cuda(), time_one()).first->second;
   std::vector<double> times;
   times.reserve(static_cast<std::size_t>(run.state.max_iterations));
   while (run.state.KeepRunning()) times.push_back(time_one());

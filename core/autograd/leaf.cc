@@ -39,7 +39,10 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
   if (self.requires_grad == requires_grad) return *this;
   if (self.grad_fn) fail("requires_grad_: only a leaf can change, and this is the result of an op; use detach()");
   if (!is_floating_point(self.dtype)) fail("requires_grad_: only floating point has gradients, got {}", self.dtype);
-  if (!self.leaf) self.leaf = std::make_unique<detail::Leaf>();
+  if (!self.leaf) {
+    self.leaf = std::make_unique<detail::Leaf>();
+    ++self.storage->leaves_made;
+  }
   self.requires_grad = requires_grad;
   return *this;
 }

@@ -75,6 +75,8 @@ Managed* lend(const Tensor& x) {
     std::shared_ptr<void> exposure;
   };
   const TensorImpl& self = impl(x);
+  // Whatever autograd has saved of it so far may now change unseen.
+  if (!self.storage->is_read_only) self.storage->mark_changed();
   auto* lent = new Export{{}, self.shape, self.strides, expose(x)};
   // Every cpu:N is the same memory.
   lent->managed.array = {self.numel > 0 ? self.data : nullptr,

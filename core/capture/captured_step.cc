@@ -41,6 +41,8 @@ struct CapturedStep::State {
   /// How many calls in a row have had a flaw, and the last one. A single one may be the function's setting up.
   int flawed_calls = 0;
   std::string flaw = {};
+  /// Only a recording can show that such a flaw is gone, so the plain calls before it do not count.
+  bool is_flaw_from_recording = false;
 };
 
 void CapturedStep::State::step_on_gpu(TensorDict& td) {
@@ -61,10 +63,17 @@ void CapturedStep::State::step_on_gpu(TensorDict& td) {
     if (recordings.size() == most_recordings) recordings.pop_back();
     chosen.emplace_back(device, td);
   }
-  flaw = chosen.front().run(function, td);
-  replays += chosen.front().has_graph() ? 1 : 0;
-  flawed_calls = flaw.empty() ? 0 : flawed_calls + 1;
-  if (flaw.empty()) recordings.splice(recordings.begin(), chosen);
+  std::string found_flaw = chosen.front().run(function, td);
+  const bool has_graph = chosen.front().has_graph();
+  replays += has_graph ? 1 : 0;
+  if (found_flaw.empty()) {
+    if (has_graph || !is_flaw_from_recording) flawed_calls = 0;
+    recordings.splice(recordings.begin(), chosen);
+  } else {
+    ++flawed_calls;
+    flaw = std::move(found_flaw);
+    is_flaw_from_recording = has_graph;
+  }
 }
 
 CapturedStep::CapturedStep(Device device, std::function<void(TensorDict&)> function)

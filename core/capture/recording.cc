@@ -85,6 +85,7 @@ std::string StepRecording::run(const Function& function, TensorDict& td) {
     trace_.repeat_effects();
   } else {
     flaw = std::exchange(is_warm_, true) ? record(function) : call(function);
+    check_aliases(td);
   }
   deliver(given, td);
   return flaw;
@@ -113,6 +114,7 @@ std::string StepRecording::call(const Function& function) {
 std::string StepRecording::record(const Function& function) {
   std::string flaw;
   std::exception_ptr error;
+  const Trace warm = trace_;
   outputs_ = {};
   try {
     graph_ = capture_graph(device_, [&] {
@@ -129,7 +131,7 @@ std::string StepRecording::record(const Function& function) {
     throw;
   }
   if (error) std::rethrow_exception(error);
-  return flaw;
+  return flaw.empty() ? trace_.flaw_after(warm) : flaw;
 }
 
 void StepRecording::deliver(const std::vector<Tensor>& given, TensorDict& td) const {

@@ -31,6 +31,12 @@ const Storage* gradient_memory(const TensorImpl& leaf) {
   return buffer != nullptr ? buffer->storage.get() : nullptr;
 }
 
+std::string replaces(const Shape& shape) {
+  return fmt::format(
+      "replaces a tensor of shape {} that it has used, and a replay would use the old one; write to it with copy_",
+      shape);
+}
+
 }  // namespace
 
 std::weak_ptr<void> Storage::lifetime() {
@@ -80,6 +86,7 @@ void Trace::note_new(Storage& storage) {
 
 void Trace::note_use(TensorImpl& tensor) {
   if (!uses(*tensor.storage)) add(*tensor.storage).shape = tensor.shape;
+  if (tensor.storage->is_exposed()) memory_of(*tensor.storage).is_exposed = true;
   if (!tensor.leaf || memory_of(*tensor.storage).is_new) return;
   const auto found = leaf_at_.find(&tensor);
   if (found != leaf_at_.end() && !leaves_[found->second].lifetime.expired()) return;
@@ -97,20 +104,16 @@ void Trace::note_flag(std::shared_ptr<const std::atomic<bool>> flag) {
 }
 
 std::string Trace::flaw_of(const Memory& memory) const {
-  if (memory.is_new) return {};
-  if (memory.lifetime.expired()) {
-    return fmt::format(
-        "replaces a tensor of shape {} that it has used, and a replay would use the old one; write to it with copy_",
-        memory.shape);
+  if (memory.is_exposed && memory.device != device_) {
+    return fmt::format("uses borrowed memory on {}, whose changes a graph cannot see; pass it in the TensorDict",
+                       memory.device);
   }
+  if (memory.is_new) return {};
+  if (memory.lifetime.expired()) return replaces(memory.shape);
   if (memory.device == device_) return {};
   if (memory.is_written) {
     return fmt::format("changes a tensor or draws from a generator on {}, which a graph cannot repeat; keep it on {}",
                        memory.device, device_);
-  }
-  if (memory.storage->is_exposed()) {
-    return fmt::format("uses borrowed memory on {}, whose changes a graph cannot see; pass it in the TensorDict",
-                       memory.device);
   }
   return {};
 }
@@ -125,6 +128,7 @@ std::string Trace::finish() {
   for (std::size_t i = 0; i < memories_.size(); ++i) {
     memory_at_[memories_[i].storage] = i;
     memories_[i].version = memories_[i].storage->version();
+    memories_[i].leaves_made = memories_[i].storage->leaves_made;
   }
 
   leaf_at_.clear();
@@ -143,10 +147,17 @@ std::string Trace::finish() {
   return flaw;
 }
 
+std::string Trace::flaw_after(const Trace& before) const {
+  for (const Memory& memory : before.memories_) {
+    if (!memory.is_new && (memory.lifetime.expired() || !uses(*memory.storage))) return replaces(memory.shape);
+  }
+  return {};
+}
+
 bool Trace::is_stale() const {
   // A kernel takes a CPU scalar by value.
   const auto is_lost = [&](const Memory& memory) {
-    if (memory.lifetime.expired()) return true;
+    if (memory.lifetime.expired() || memory.storage->leaves_made != memory.leaves_made) return true;
     return memory.device != device_ && (memory.storage->version() != memory.version || memory.storage->is_exposed());
   };
   const auto has_moved = [](const LeafUse& leaf) {

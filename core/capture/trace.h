@@ -39,6 +39,9 @@ class Trace {
 
   /// Call once the run's temporaries are gone. Returns why a replay would not do what the function does, if so.
   std::string finish();
+  /// The same, if the run before used a tensor from outside that this one did not: the function has put another in its
+  /// place, and something still holds the old one.
+  std::string flaw_after(const Trace& before) const;
 
   /// The run's memory is gone or has been replaced, so it can never be replayed.
   bool is_stale() const;
@@ -59,8 +62,9 @@ class Trace {
     /// That of its first use, for a message.
     Shape shape = {};
     Device device = {};
-    bool is_new = false, is_written = false;
+    bool is_new = false, is_written = false, is_exposed = false;
     std::uint64_t version = 0;
+    std::uint16_t leaves_made = 0;
   };
 
   struct LeafState {

@@ -49,6 +49,8 @@ struct Storage : Counted {
   /// How many of the references are from detached tensors.
   std::atomic<int> detached = 0;
   std::atomic<int> exposures = 0;
+  /// How many tensors on it have come to require a gradient, which a captured step must notice.
+  std::atomic<std::uint16_t> leaves_made = 0;
   /// Borrowed from an owner who forbids writes.
   bool is_read_only = false;
 

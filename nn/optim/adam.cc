@@ -41,7 +41,6 @@ class AdamGroup : public detail::ParameterGroup {
     waiting.reserve(slots.size());
     for (Slot& slot : slots) {
       if (!slot.parameter.grad().defined() || slot.parameter.numel() == 0) continue;
-      if (impl(slot.parameter).storage->is_read_only) detail::refuse_read_only(name);
       prepare(slot);
       waiting.push_back(&slot);
     }

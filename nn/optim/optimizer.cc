@@ -92,6 +92,11 @@ ParameterGroup& Optimizer::group_at(std::size_t group) const {
 }
 
 void Optimizer::step() {
+  for (const auto& group : groups_) {
+    for (const auto& slot : group->slots) {
+      if (impl(slot.parameter).storage->is_read_only && slot.parameter.grad().defined()) refuse_read_only(group->name);
+    }
+  }
   const NoGrad no_grad;
   for (const auto& group : groups_) group->step();
 }

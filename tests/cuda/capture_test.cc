@@ -298,6 +298,41 @@ TEST_F(Capture, RefusesWhatAReplayWouldGetWrong) {
   EXPECT_REFUSED(repeat([](TensorDict&) { ones({1}, {.device = "cuda:0"}); }), "uses cuda:0");
 }
 
+TEST_F(Capture, RefusesAReplacedTensorThatSomethingStillHolds) {
+  const Tensor weight = full({1}, 2.0, here()).requires_grad_();
+  Tensor state, previous;
+  const std::vector<Step> doublings = {[&](TensorDict& td) { td.set("old", std::exchange(state, state * 2)); },
+                                       [&](TensorDict&) { previous = std::exchange(state, state * 2); },
+                                       [&](TensorDict&) { state = state * weight; }};
+  for (const Step& doubling : doublings) {
+    state = ones({1}, here());
+    CapturedStep step(device(), doubling);
+    for (int call = 0; call < 4; ++call) step();
+    EXPECT_TRUE(has_values(state, {16}));
+    EXPECT_REFUSED(step(), "replaces a tensor of shape [1]", "copy_");
+  }
+}
+
+TEST_F(Capture, RefusesALoanFromInsideAndAnAliasAtTheFirstCall) {
+  const Tensor state = ones({2}, here());
+  float outside = 1;
+  EXPECT_REFUSED(repeat([&](TensorDict&) { state.mul_(from_blob(&outside, {})); }), "borrowed memory on cpu:0");
+  CapturedStep step(device(), [&](TensorDict& td) { td.set("y", state.add_(1) + td["x"]); });
+  EXPECT_REFUSED(step({{"x", state}}), "another way");
+}
+
+TEST_F(Capture, FollowsATensorThatComesToRequireAGradient) {
+  expect_same([](const Wrap& wrap) {
+    const Tensor late = ones({2}, here()), weight = full({2}, 3.0, here()).requires_grad_();
+    const Step step = wrap([&](TensorDict&) { (late * weight).sum().backward(); });
+    for (int i = 0; i < 10; ++i) {
+      if (i == 5) late.requires_grad_();
+      call(step);
+    }
+    return cat({late.grad(), weight.grad()});
+  });
+}
+
 TEST_F(Capture, RefusesAGradientThatMovesAtEveryCall) {
   const Tensor leaf = ones({2}, here()).requires_grad_(), total = zeros({2}, here());
   std::vector<Tensor> kept;

@@ -59,7 +59,10 @@ TEST(Blob, ConstMemoryIsNeverWritten) {
   EXPECT_REFUSED(x.mutable_data<float>(), "read-only");
   x.requires_grad_().sum().backward();
   EXPECT_REFUSED(optim::Adam({x}).step(), "Adam", "read-only");
-  EXPECT_REFUSED(optim::SGD({x}).step(), "read-only");
+  const Tensor other = ones({1}).requires_grad_();
+  other.sum().backward();
+  EXPECT_REFUSED(optim::SGD({other, x}).step(), "SGD", "read-only");
+  EXPECT_TRUE(has_values(other, {1}));
   EXPECT_TRUE(has_values(x, {1, 2}));
 }
 
@@ -154,6 +157,12 @@ TEST_P(Borrowed, AConsumerMayWriteToAnExport) {
   loss.backward();
   EXPECT_TRUE(has_values(x, {7, 7}));
   EXPECT_TRUE(has_values(weights.grad(), {1, 2}));
+}
+
+TEST_P(Borrowed, AnExportAfterTheForwardPassIsRefusedAtBackward) {
+  const Tensor x = values({1, 2}), loss = (ones({2}, here()).requires_grad_() * x).sum();
+  const Tensor theirs = from_dlpack(to_dlpack(x)).fill_(7);
+  EXPECT_REFUSED(loss.backward(), "changed in place");
 }
 
 class Producer : public testing::Test {
