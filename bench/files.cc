@@ -1,6 +1,7 @@
 // Loading 1 GiB should peak at no more than 1.1 GiB, and ten times the tensors should take ten times as long. The files
 // are in the page cache.
 
+#include <malloc.h>
 #include <zip.h>
 
 #include <fstream>
@@ -59,6 +60,7 @@ void add_gibibyte(const std::string& name, const Writer& write, const LoadOption
                                  const test::ScratchFolder folder;
                                  write(folder / "f");
                                  empty_cache({});
+                                 malloc_trim(0);  // What earlier work has freed would count towards the peak.
                                  take_peak_gibibytes();
                                  while (state.KeepRunning()) benchmark::DoNotOptimize(load(folder / "f", options));
                                  state.counters["peak_GiB"] = take_peak_gibibytes();
@@ -82,6 +84,8 @@ void add_many(const std::string& name, int count, const Writer& write) {
 void add_files() {
   constexpr std::int64_t all = floats_in_a_gibibyte;
   add_gibibyte("safetensors", [](const Path& path) { write_safetensors(path, 100, all / 100); });
+  // Each is just over 8 MiB, which is the worst fit for huge pages.
+  add_gibibyte("safetensors_uneven", [](const Path& path) { write_safetensors(path, 127, all / 127); });
   add_gibibyte("safetensors_tied", [](const Path& path) { write_safetensors(path, 2, all / 2, true); });
   add_gibibyte("safetensors_mapped", [](const Path& path) { write_safetensors(path, 100, all / 100); }, {.mmap = true});
   add_gibibyte("npy", [](const Path& path) { write_npy(path, all); });

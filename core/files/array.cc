@@ -1,5 +1,7 @@
 #include "core/files/array.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -77,6 +79,15 @@ void read_strided(const StoredArray& array, const ByteStream& stream, const Tens
   }
 }
 
+/// A large block lies in huge pages. Filling the last one whole would add up to a quarter to the memory of a file.
+void use_small_pages_at_the_end(const Storage& storage) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (storage.bytes < huge_page) return;
+  char* end = static_cast<char*>(storage.data) + storage.bytes;
+  const std::size_t tail = reinterpret_cast<std::uintptr_t>(end) % huge_page;
+  madvise(end - tail, tail, MADV_NOHUGEPAGE);
+}
+
 Tensor with_axes_reversed(const Tensor& x) {
   Shape axes;
   for (int axis = x.dim() - 1; axis >= 0; --axis) axes.push_back(axis);
@@ -95,6 +106,7 @@ ByteStream stream_from(const InputFile& file, std::uint64_t offset) {
 
 Tensor read_array(const StoredArray& array, const ByteStream& stream, Device device) {
   const Tensor host = allocate(array.shape, array.type->dtype, device.is_cpu() ? device : Device());
+  use_small_pages_at_the_end(*impl(host).storage);
   read_strided(array, stream, array.is_column_major ? with_axes_reversed(host) : host);
   return host.to(device);
 }
