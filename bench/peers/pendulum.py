@@ -58,7 +58,11 @@ def beside_rltools(examples: Path, scratch: Path) -> list[Row]:
     rows = []
     for name, settings in SETTINGS.items():
         trainer = getattr(rltools, name)(
-            {"path": str(scratch), "action_dim": 1}, enable_evaluation=False, force_blas=True, EPISODE_STEP_LIMIT=200, **settings
+            {"path": str(scratch), "action_dim": 1},
+            enable_evaluation=False,
+            force_blas=True,
+            EPISODE_STEP_LIMIT=200,
+            **settings,
         )
         times = best_in_turns(partial(time_example, examples / name.lower(), scratch), partial(time_rltools, trainer))
         rows.append(Row(f"{name} on Pendulum, the whole run", "rl-tools", times[0], times[1], 1))
