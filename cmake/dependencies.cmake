@@ -14,7 +14,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND fmt_VERSION VERSION_LESS 10)
   add_compile_definitions(FMT_HEADER_ONLY)
 endif()
 
-# OpenMP goes by its runtime's name: a program that links sheaf needs that library, whichever compiler it uses, and
-# must not inherit the flag.
+# OpenMP goes by its runtime: a program that links sheaf needs that library, whichever compiler it uses, and must not
+# inherit the flag. Every linker finds GCC's by name, but Clang's is off the search path.
+set(openmp_runtime ${OpenMP_CXX_LIB_NAMES})
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(openmp_runtime ${OpenMP_CXX_LIBRARIES})
+endif()
 set(SHEAF_LINK_DEPENDENCIES
-  fmt::fmt hwy::hwy sheaf::dnnl sheaf::zip Threads::Threads ${OpenMP_CXX_LIB_NAMES} ${CMAKE_DL_LIBS})
+  fmt::fmt hwy::hwy sheaf::dnnl sheaf::zip Threads::Threads ${openmp_runtime} ${CMAKE_DL_LIBS})
