@@ -13,7 +13,9 @@ TORCH = Path(torch.__file__).parent
 
 def seconds_of(*command: str | Path) -> float:
     start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed with status {done.returncode}:\n{done.stdout}")
     return time.perf_counter() - start
 
 

@@ -8,7 +8,7 @@ int main() {
   using namespace torch;
   nn::Sequential network{nn::Linear(3, 64), nn::Tanh(), nn::Linear(64, 2)};
   optim::Adam adam(network->parameters());
-  const Tensor loss = network->forward(randn({8, 3})).square().mean();
+  const Tensor loss = network->forward(torch::randn({8, 3})).square().mean();
   loss.backward();
   adam.step();
   std::printf("%f\n", loss.item<double>());
