@@ -36,19 +36,22 @@ def main(builds: Path, chosen: list[str]) -> None:
             os.sched_setaffinity(0, CORES)
             compared.append(bench.two_replicas())
             os.sched_setaffinity(0, {max(CORES)})
+    # Each part is shown and saved once it is measured, so that an interrupted run loses none.
+    print(rows.comparison(compared), flush=True)
     if chosen:
-        print(rows.comparison(compared))
         return
+    rows.draw_chart(compared, out / "performance.svg")
 
-    print("peers: latency, scaling and footprint", file=sys.stderr)
     has_cuda = "SHEAF_GPU_BACK_END:INTERNAL=cuda" in (builds / "release/CMakeCache.txt").read_text()
     cuda = footprint.configure(builds / "release", out / "cuda") if has_cuda else None
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "tensordict", "rltools")) + ".\n"
-    tables = [rows.comparison(compared), bench.latency(), bench.tenfold(), footprint.footprint(programs, cuda)]
-    report = "\n".join([versions, bench.ceilings(), *tables])
-    (out / "performance.md").write_text(report)
-    rows.draw_chart(compared, out / "performance.svg")
-    print(f"{report}\nSaved performance.md and performance.svg in {out}")
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "tensordict", "rltools"))
+    with (out / "performance.md").open("w") as report:
+        print(f"{versions}.\n\n{rows.comparison(compared)}", file=report, flush=True)
+        for measure in (bench.ceilings, bench.latency, bench.tenfold, lambda: footprint.footprint(programs, cuda)):
+            part = measure()
+            print(part, flush=True)
+            print(part, file=report, flush=True)
+    print(f"Saved performance.md and performance.svg in {out}")
 
 
 if __name__ == "__main__":
