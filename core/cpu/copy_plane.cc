@@ -17,9 +17,9 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
     const From* HWY_RESTRICT in = reinterpret_cast<const From*>(from.data) + row * from.row_stride;
     if (to.column_stride == 1 && from.column_stride == 1) {
       for (std::int64_t i = 0; i < columns; ++i) out[i] = convert<To>(in[i]);
-    } else if (to.column_stride == 1 && from.column_stride == 0) {
+    } else if (from.column_stride == 0) {
       const To value = convert<To>(*in);
-      for (std::int64_t i = 0; i < columns; ++i) out[i] = value;
+      for (std::int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = value;
     } else {
       for (std::int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = convert<To>(in[i * from.column_stride]);
     }

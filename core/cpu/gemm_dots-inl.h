@@ -3,9 +3,19 @@
 
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 
-/// Adds neighbouring lanes: those of `low` fill the first half.
-template <class T>
+/// Halves the lanes that each sum is spread over, so that two vectors with `Sums` between them become one.
+template <int Sums, class T>
 SHEAF_INLINE Pack<T> add_pairs(Pack<T> low, Pack<T> high) {
+#if HWY_TARGET == HWY_AVX2
+  // Moving lanes between a vector's halves is slow, so only the last round does it.
+  if constexpr (std::same_as<T, float>) {
+    const typename Pack<T>::Tag tag;
+    if constexpr (Sums == 8)
+      return hn::ConcatLowerLower(tag, high.raw, low.raw) + hn::ConcatUpperUpper(tag, high.raw, low.raw);
+    return decltype(low.raw){_mm256_shuffle_ps(low.raw.raw, high.raw.raw, 0x88)} +
+           decltype(low.raw){_mm256_shuffle_ps(low.raw.raw, high.raw.raw, 0xdd)};
+  }
+#endif
   Pack<T> even, odd;
   deal(low, high, even, odd);
   return even + odd;
@@ -18,7 +28,7 @@ SHEAF_INLINE Pack<T> dot_products(const T* vector, const T* rows, std::int64_t s
   constexpr int lanes = lanes_of<T>, half = Rows / 2;
   if constexpr (Rows > 4) {
     const Pack<T> low = dot_products<T, half>(vector, rows, stride, count, k);
-    return add_pairs(
+    return add_pairs<Rows>(
         low, count > half ? dot_products<T, half>(vector, rows + half * stride, stride, count - half, k) : Pack<T>(0));
   } else {
     // Rows past the count repeat the first.
@@ -36,7 +46,7 @@ SHEAF_INLINE Pack<T> dot_products(const T* vector, const T* rows, std::int64_t s
     for (; p + lanes <= k; p += lanes) add(p, lanes);
     if (p < k) add(p, static_cast<int>(k - p));
     if constexpr (Rows == 1) return s0;
-    return Rows == 2 ? add_pairs(s0, s1) : add_pairs(add_pairs(s0, s1), add_pairs(s2, s3));
+    return Rows == 2 ? add_pairs<2>(s0, s1) : add_pairs<4>(add_pairs<2>(s0, s1), add_pairs<2>(s2, s3));
   }
 }
 

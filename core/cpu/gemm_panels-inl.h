@@ -24,15 +24,16 @@ class PanelProduct {
         if (start + depth_ < k_) ending_.rectifies = false;
         if (!is_usable) pack(b_.at(start, column), width, packed.data);
         panel_stride_ = is_usable ? b_.row_stride : panel_width;
+        column_step_ = is_usable ? 1 : depth_;
+        const T* block = is_usable ? b_.at(start, column) : packed.data;
+        const std::int64_t rest = width % panel_width, body = width - rest;
         for (std::int64_t row = first_row, rows = 0; row < end_row; row += rows) {
           // Eight rows go better as four and four than as six and two.
           const std::int64_t left = end_row - row;
           rows = left >= 6 && left != 8 ? 6 : (left >= 4 ? 4 : std::min<std::int64_t>(left, 2));
-          for (std::int64_t j = 0; j < width; j += panel_width) {
-            const auto own = static_cast<int>(std::min<std::int64_t>(panel_width, width - j));
-            const T* panel = is_usable ? b_.at(start, column + j) : packed.data + j * depth_;
-            (this->*kernel_for(rows, (own + lanes - 1) / lanes))(a_.at(row, start), panel, row, column + j, own);
-          }
+          const T* a = a_.at(row, start);
+          if (body > 0) (this->*kernel_for(rows, panel_width))(a, block, row, column, body);
+          if (rest > 0) (this->*kernel_for(rows, rest))(a, block + body * column_step_, row, column + body, rest);
         }
       }
     }
@@ -44,15 +45,15 @@ class PanelProduct {
                        panel_width = panel_vectors * lanes;
   static constexpr std::int64_t block_size = 1024 / sizeof(T);
 
-  using Kernel = void (PanelProduct::*)(const T*, const T*, std::int64_t, std::int64_t, int) const;
+  using Kernel = void (PanelProduct::*)(const T*, const T*, std::int64_t, std::int64_t, std::int64_t) const;
 
-  static Kernel kernel_for(std::int64_t rows, int vectors) {
+  static Kernel kernel_for(std::int64_t rows, std::int64_t width) {
     static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
       return std::array<Kernel, sizeof...(I)>{
-          &PanelProduct::multiply<std::max(I / panel_vectors * 2, 1), I % panel_vectors + 1>...};
+          &PanelProduct::sweep<std::max(I / panel_vectors * 2, 1), I % panel_vectors + 1>...};
     }
     (std::make_integer_sequence<int, 4 * panel_vectors>());
-    return table[static_cast<std::size_t>(rows / 2 * panel_vectors + vectors - 1)];
+    return table[static_cast<std::size_t>(rows / 2 * panel_vectors + (width - 1) / lanes)];
   }
 
   /// One panel after another, each row by row, with zeros up to a whole vector.
@@ -67,8 +68,16 @@ class PanelProduct {
     }
   }
 
+  /// `width` is that of whole panels, or of a single narrow one.
   template <int Rows, int Vectors>
-  void multiply(const T* a, const T* b, std::int64_t row, std::int64_t column, int width) const {
+  void sweep(const T* a, const T* b, std::int64_t row, std::int64_t column, std::int64_t width) const {
+    const auto each = static_cast<int>(std::min<std::int64_t>(width, panel_width));
+    for (std::int64_t j = 0; j < width; j += panel_width)
+      multiply<Rows, Vectors>(a, b + j * column_step_, row, column + j, each);
+  }
+
+  template <int Rows, int Vectors>
+  [[gnu::noinline]] void multiply(const T* a, const T* b, std::int64_t row, std::int64_t column, int width) const {
     Pack<T> sums[Rows][Vectors];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Pack<T>(0);
@@ -113,7 +122,7 @@ class PanelProduct {
   Ending<T> ending_;
   std::int64_t n_, k_;
   // Of the block at work.
-  std::int64_t depth_ = 0, panel_stride_ = 0;
+  std::int64_t depth_ = 0, panel_stride_ = 0, column_step_ = 0;
 };
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE
