@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.ticker import ScalarFormatter
 
-ROUNDS = 5
+ROUNDS = 10
 
 
 @dataclass
