@@ -50,6 +50,10 @@ void copy_rows(const RowCopy& copy) { HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy,
 
 void CpuBackend::copy_rows(const RowCopies& job) {
   for (const RowCopy& copy : job.copies) {
+    if (copy.rows == 1 && job.positions == nullptr) {
+      std::memcpy(copy.to, copy.from, static_cast<std::size_t>(copy.bytes));
+      continue;
+    }
     parallel_for(copy.rows, copy.bytes / 4 + 1, [&](std::int64_t begin, std::int64_t end) {
       HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, job.positions, job.size, begin, end);
     });

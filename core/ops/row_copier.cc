@@ -2,7 +2,7 @@
 
 namespace sheaf::detail {
 
-std::optional<Rows> Rows::of(const TensorImpl& x, int row_axes) {
+std::optional<Rows> Rows::of_strided(const TensorImpl& x, int row_axes) {
   Rows rows = {1, 0, 1};
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     if (x.shape[axis] == 1) continue;
@@ -21,12 +21,10 @@ void RowCopier::choose(const Tensor& positions, std::int64_t size) {
   size_ = size;
 }
 
-void RowCopier::add(Device device, const RowCopy& copy) {
-  if (copy.rows == 0 || copy.bytes == 0) return;
-  if (device != device_ || copies_.size() == RowCopies::most) flush();
-  if (copies_.empty()) copies_.reserve(16);
+void RowCopier::start(Device device) {
+  flush();
+  copies_.reserve(RowCopies::most);
   device_ = device;
-  copies_.push_back(copy);
 }
 
 void RowCopier::flush() {

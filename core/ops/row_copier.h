@@ -11,7 +11,11 @@ namespace sheaf::detail {
 
 /// A tensor seen as rows: its first axes number them, and the others are contiguous within one. In bytes.
 struct Rows {
-  static std::optional<Rows> of(const TensorImpl& x, int row_axes);
+  static std::optional<Rows> of(const TensorImpl& x, int row_axes) {
+    if (row_axes != 0 || !x.is_contiguous) return of_strided(x, row_axes);
+    return Rows{1, 0, x.numel * static_cast<std::int64_t>(element_size(x.dtype))};
+  }
+  static std::optional<Rows> of_strided(const TensorImpl& x, int row_axes);
 
   std::int64_t count, step, bytes;
 };
@@ -24,10 +28,16 @@ class RowCopier {
   /// Has the copies that follow read these rows out of `size`. The positions are contiguous i64 on their
   /// device, and have passed `check_positions`.
   void choose(const Tensor& positions, std::int64_t size);
-  void add(Device device, const RowCopy& copy);
+  void add(Device device, const RowCopy& copy) {
+    if (copy.rows == 0 || copy.bytes == 0) return;
+    if (device != device_ || copies_.size() == copies_.capacity()) start(device);
+    copies_.push_back(copy);
+  }
   void flush();
 
  private:
+  void start(Device device);
+
   const char* op_;
   Device device_;
   Tensor positions_;

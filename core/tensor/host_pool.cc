@@ -53,8 +53,9 @@ struct Bin {
   void* pop(std::size_t size) {
     void* block = head;
     head = *static_cast<void**>(block);
-    // After many blocks were freed at once they are cold, and the next pop would wait for this one.
-    __builtin_prefetch(head, 1);
+    // After many blocks were freed at once they are cold, and the next pop would wait for this one. Prefetching null
+    // would walk the page tables.
+    __builtin_prefetch(head != nullptr ? head : block, 1);
     bytes -= size;
     return block;
   }

@@ -76,7 +76,7 @@ class Joiner {
     Dict entries = ValueAccess::transform(first, [&](const Item& item) {
       for (std::size_t i = 0; i < parts.size(); ++i) {
         const Item& in_place = entries_of(*parts[i]).begin()[&item - first.begin()];
-        values[i] = in_place.key == item.key ? &in_place.value : entries_of(*parts[i]).find(item.key);
+        values[i] = is_same_name(in_place.key, item.key) ? &in_place.value : entries_of(*parts[i]).find(item.key);
         if (values[i] == nullptr) refuse_keys(parts, i, trail);
         if (values[i]->is<Tensor>() != item.value.is<Tensor>() ||
             values[i]->is<TensorDict>() != item.value.is<TensorDict>()) {

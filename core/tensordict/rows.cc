@@ -18,7 +18,7 @@ bool is_row_of(const Shape& row, const Shape& whole) { return row.size() + 1 == 
 
 bool pair_leaves(const TensorDict& td, const TensorDict& values, PoolVector<LeafPair>& pairs) {
   const auto pair_up = [&](const Item& own, const Item& given) {
-    if (own.key != given.key) return false;
+    if (!is_same_name(own.key, given.key)) return false;
     if (own.value.is<TensorDict>() && given.value.is<TensorDict>())
       return pair_leaves(*own.value.get_if<TensorDict>(), *given.value.get_if<TensorDict>(), pairs);
     const Tensor *to = own.value.get_if<Tensor>(), *from = given.value.get_if<Tensor>();

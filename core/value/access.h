@@ -2,6 +2,7 @@
 
 // The inside of Values and their containers, for sheaf's own walks.
 
+#include <algorithm>
 #include <functional>
 
 #include "sheaf/value.h"
@@ -16,6 +17,11 @@ struct InPlace {
 };
 template <class Make>
 InPlace(Make) -> InPlace<Make>;
+
+/// Names are short, so this beats a call to memcmp.
+inline bool is_same_name(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && std::mismatch(a.begin(), a.end(), b.begin()).first == a.end();
+}
 
 struct ValueAccess {
   /// 0 for anything but a container. It does not shrink when an element goes.

@@ -39,9 +39,6 @@ Sequence::Sequence(std::vector<Value> values)
   for (const Value& value : values_) depth_ = std::max(depth_, ValueAccess::depth_around(value));
 }
 
-std::size_t Sequence::size() const { return values_.size(); }
-const Value* Sequence::begin() const { return values_.data(); }
-const Value* Sequence::end() const { return values_.data() + values_.size(); }
 void Sequence::reserve(std::size_t count) { values_.reserve(count); }
 bool Sequence::equals(const Sequence& other) const { return values_ == other.values_; }
 
@@ -98,19 +95,13 @@ Dict::Dict(std::initializer_list<Item> items) {
   }
 }
 
-std::size_t Dict::size() const { return items_.size(); }
-const Item* Dict::begin() const { return items_.data(); }
-const Item* Dict::end() const { return items_.data() + items_.size(); }
-
 const Value* Dict::find(std::string_view key) const {
   if (positions_) {
     const auto found = positions_->by_key.find(key);
     return found != positions_->by_key.end() ? &items_[found->second].value : nullptr;
   }
   for (const Item& item : items_) {
-    // Names are short, so this beats a call to memcmp.
-    if (item.key.size() == key.size() && std::mismatch(key.begin(), key.end(), item.key.begin()).first == key.end())
-      return &item.value;
+    if (detail::is_same_name(item.key, key)) return &item.value;
   }
   return nullptr;
 }
@@ -129,9 +120,11 @@ void Dict::set(std::string_view key, Value value) {
     *old = std::move(value);
     return;
   }
-  Item item = {std::string(key), std::move(value)};
+  // `key` may lie in an item that is about to move.
+  std::string name(key);
   if (items_.empty()) items_.reserve(4);
-  items_.push_back(std::move(item));
+  items_.emplace_back(detail::InPlace{[&] { return Item{std::move(name), std::move(value)}; }});
+  if (items_.size() <= Positions::threshold) return;
   if (positions_.use_count() == 1) {
     positions_->by_key.emplace(items_.back().key, items_.size() - 1);
   } else {

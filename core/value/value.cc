@@ -10,9 +10,24 @@ namespace sheaf {
 
 using namespace detail;
 
-Value::Value(const Value&) = default;
-Value::Value(Value&&) noexcept = default;
-Value::~Value() = default;
+// Most Values are tensors, and one test for that is faster than the variant's jump by type.
+
+Value::Value() noexcept : held_(std::in_place_type<NoneType>) {}
+
+Value::Value(const Value& other)
+    : held_(other.is<Tensor>() ? Held(*other.get_if<Tensor>()) : Held(other.held_)), is_per_row_(other.is_per_row_) {}
+
+Value::Value(Value&& other) noexcept
+    : held_(other.is<Tensor>() ? Held(std::move(*std::get_if<Tensor>(&other.held_))) : Held(std::move(other.held_))),
+      is_per_row_(other.is_per_row_) {}
+
+Value::~Value() {
+  if (const auto* tensor = get_if<Tensor>()) {
+    std::destroy_at(tensor);
+  } else if (!is_none()) {
+    std::destroy_at(&held_);
+  }
+}
 
 // Both go by way of a local, since `other` may lie inside this value.
 Value& Value::operator=(const Value& other) & { return *this = Value(other); }

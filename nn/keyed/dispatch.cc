@@ -15,8 +15,10 @@ namespace {
 class Binder {
  public:
   explicit Binder(Keys keys) : keys_(std::move(keys)) {
-    for (auto key = keys_.begin(); key != keys_.end(); ++key)
-      keys_.erase(std::remove(key + 1, keys_.end(), *key), keys_.end());
+    for (auto key = keys_.begin(); key != keys_.end(); ++key) {
+      const auto is_repeat = [&](const Key& later) { return is_same_name(later.path(), key->path()); };
+      keys_.erase(std::remove_if(key + 1, keys_.end(), is_repeat), keys_.end());
+    }
     values_.resize(keys_.size());
   }
 
@@ -78,7 +80,7 @@ class Binder {
   }
 
   Keys keys_;
-  std::vector<Value*> values_;
+  PoolVector<Value*> values_;
 };
 
 }  // namespace
@@ -100,9 +102,9 @@ Value KeyedModule::bind_and_run(std::span<Argument> arguments) const {
 
 Value KeyedModule::call(std::span<const Value> arguments) const {
   if (arguments.size() == 1 && arguments[0].is<TensorDict>()) return (*this)(arguments[0].as<TensorDict>());
-  std::vector<Argument> positional;
+  PoolVector<Argument> positional;
   positional.reserve(arguments.size());
-  for (const Value& argument : arguments) positional.push_back({{}, argument});
+  for (const Value& argument : arguments) positional.emplace_back(argument);
   return bind_and_run(positional);
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <limits>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -64,9 +65,9 @@ concept Valuable =
 class Value {
  public:
   /// none.
-  Value() = default;
+  Value() noexcept;
   template <class T>
-  requires detail::Valuable<std::remove_cvref_t<T>> Value(T&& value) { assign(std::forward<T>(value)); }
+  requires detail::Valuable<std::remove_cvref_t<T>> Value(T&& value) : Value() { assign(std::forward<T>(value)); }
   Value(const Value&);
   Value(Value&&) noexcept;
   Value& operator=(const Value&) &;
@@ -131,7 +132,12 @@ class Value {
   [[noreturn]] void refuse(const char* wanted) const;
   [[noreturn]] static void refuse_too_large(std::uint64_t integer);
 
-  std::variant<NoneType, bool, std::int64_t, double, std::string, Tensor, TensorDict, List, Tuple, Dict> held_;
+  using Held = std::variant<NoneType, bool, std::int64_t, double, std::string, Tensor, TensorDict, List, Tuple, Dict>;
+
+  /// In a union, so that the destructor can try the usual contents first.
+  union {
+    Held held_;
+  };
   /// Marks a TensorDict's List of one value per row, so that it stays one when it is set in another.
   bool is_per_row_ = false;
 };
@@ -141,6 +147,14 @@ struct Item {
   std::string key;
   Value value;
 };
+
+inline std::size_t detail::Sequence::size() const { return values_.size(); }
+inline const Value* detail::Sequence::begin() const { return values_.data(); }
+inline const Value* detail::Sequence::end() const { return values_.data() + values_.size(); }
+
+inline std::size_t Dict::size() const { return items_.size(); }
+inline const Item* Dict::begin() const { return items_.data(); }
+inline const Item* Dict::end() const { return items_.data() + items_.size(); }
 
 std::string to_string(const Value& value);
 std::ostream& operator<<(std::ostream& out, const List& list);
@@ -158,7 +172,8 @@ void Value::assign(Given&& given) {
   if constexpr (detail::OneOf<T, NoneType, bool, std::string> || detail::Container<T>) {
     held_.emplace<T>(std::forward<Given>(given));
   } else if constexpr (std::is_base_of_v<Tensor, T>) {
-    if (given.defined()) held_.emplace<Tensor>(std::forward<Given>(given));  // An undefined one is none.
+    // An undefined one is none, and none needs no destroying.
+    if (given.defined()) new (&held_) Held(std::in_place_type<Tensor>, std::forward<Given>(given));
   } else if constexpr (std::integral<T>) {
     if constexpr (std::unsigned_integral<T> && sizeof(T) == 8) {
       if (given >> 63 != 0) refuse_too_large(given);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -13,9 +14,14 @@ namespace detail {
 
 /// One argument of a keyed call. A positional one has no name.
 struct Argument {
+  // Constructors, since an aggregate would be cleared whole, which costs as much as a small op.
+  explicit Argument(Value positional) : value(std::move(positional)) {}
+  Argument(const std::string& keyword, Value named) : name(keyword), value(std::move(named)) {}
+  Argument(const std::string& keyword, const Shape& shape) : name(keyword), batch_size(shape) {}
+
   std::optional<std::string> name;
-  Value value = {};
-  std::optional<Shape> batch_size = {};
+  Value value;
+  std::optional<Shape> batch_size;
 };
 
 class ArgumentName {
@@ -26,7 +32,7 @@ class ArgumentName {
   Argument operator=(Value value) const { return {name_, std::move(value)}; }
   template <std::same_as<Shape> S>
   Argument operator=(const S& batch_size) const {
-    return {name_, {}, batch_size};
+    return {name_, batch_size};
   }
   // NOLINTEND(misc-unconventional-assign-operator)
 
@@ -71,8 +77,8 @@ class KeyedModule : public Module {
   /// one bare. The batch size is empty unless it is given, since guessing it would take features for a batch.
   template <detail::KeyedArgument... Args>
   requires(!detail::LoneTensorDict<Args...>) Value operator()(Args&&... arguments) const {
-    detail::Argument all[] = {as_argument(std::forward<Args>(arguments))..., {}};
-    return bind_and_run({all, sizeof...(Args)});
+    std::array<detail::Argument, sizeof...(Args)> all = {as_argument(std::forward<Args>(arguments))...};
+    return bind_and_run(all);
   }
 
   /// The same with positional Values. A lone TensorDict is filled and returned.
@@ -80,7 +86,7 @@ class KeyedModule : public Module {
 
  private:
   static detail::Argument as_argument(detail::Argument named) { return named; }
-  static detail::Argument as_argument(Value positional) { return {{}, std::move(positional)}; }
+  static detail::Argument as_argument(Value positional) { return detail::Argument(std::move(positional)); }
 
   Value bind_and_run(std::span<detail::Argument> arguments) const;
 };
