@@ -24,6 +24,11 @@ SHEAF_INLINE void apply_at(const KernelArguments::Operand* operands, std::int64_
     store<T>(out[i / Functor::outputs][i % Functor::outputs], at(i % Functor::outputs, i / Functor::outputs));
 }
 
+template <std::size_t Bytes>
+SHEAF_INLINE void prefetch(const char* first) {
+  for (std::size_t line = 0; line < Bytes; line += 64) __builtin_prefetch(first + line);
+}
+
 /// Calls `functor.apply(out, in)` with one vector of each of its inputs, and stores one of each of its outputs. A long
 /// chain of dependent steps wants several `Ways`, or the processor spends most of its time waiting.
 template <class T, int Ways = 1, class Functor>
@@ -38,7 +43,14 @@ SHEAF_INLINE void for_each_vector(const KernelArguments& arguments, const Functo
   for (std::int64_t row = 0; row < rows; ++row) {
     std::int64_t column = 0;
     if constexpr (Ways > 1) {
-      for (; column + step <= columns; column += step) apply_at<T, Ways>(operands, row, column, functor);
+      // The processor's own prefetcher loses track at the gaps between rows, and such a kernel cannot run ahead of it.
+      const std::int64_t later = std::min(row + 4, rows - 1);
+      for (; column + step <= columns; column += step) {
+        for (const KernelArguments::Operand& operand : operands)
+          prefetch<step * sizeof(T)>(operand.data + later * operand.row_step +
+                                     (column & operand.column_mask) * sizeof(T));
+        apply_at<T, Ways>(operands, row, column, functor);
+      }
     }
     for (; column < columns; column += lanes_of<T>) apply_at<T, 1>(operands, row, column, functor);
   }
