@@ -40,7 +40,7 @@ void* lend(bool is_versioned) {
 const char* describe() {
   static std::string text;
   text = to_string(held.dtype()) + " " + to_string(held.shape());
-  for (const double value : held.to_vector<double>()) text += " " + std::to_string(static_cast<int>(value));
+  for (const double value : held.to_vector<double>()) text.append(" ").append(std::to_string(static_cast<int>(value)));
   return text.c_str();
 }
 
