@@ -20,6 +20,19 @@ template <class... Args>
   throw_formatted(format, fmt::make_format_args(arguments...));
 }
 
+/// Runs `call`, and gives any Error the message `reword(its own)`. An OutOfMemoryError passes as it is, so that the
+/// program can still catch it and go on.
+template <class Call, class Reword>
+decltype(auto) with_context(const Call& call, const Reword& reword) {
+  try {
+    return call();
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{}", reword(error.what()));
+  }
+}
+
 /// Lets fmt print a type through its `to_string`.
 struct ToStringFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }

@@ -15,8 +15,6 @@ using Kind = RuleAccess::Kind;
 /// One node, as each replica has it.
 using Nodes = PoolVector<const Value*>;
 
-bool is_number(const Value& value) { return value.is<std::int64_t>() || value.is<double>() || value.is<bool>(); }
-
 class Gather {
  public:
   Gather(Device device, const std::vector<std::int64_t>& sizes) : device_(device), sizes_(sizes) {}
@@ -196,15 +194,14 @@ class Gather {
       for (const Item& item : ruled) ValueAccess::entries(part).set(item.key, none);  // Keeps its place.
       parts.push_back(part.to(device_));
     }
-    try {
+    const auto join = [&] {
       TensorDict result = parts.size() == 1 ? std::move(parts[0]) : cat(parts, axis);
       for (const Item& item : ruled) insert_entry("gather", result, item.key, item.value);
       return result;
-    } catch (const OutOfMemoryError&) {
-      throw;
-    } catch (const Error& error) {
-      fail("gather: the replicas disagree on {}: {}", place.name(), error.what());
-    }
+    };
+    return with_context(join, [&](const char* cause) {
+      return fmt::format("gather: the replicas disagree on {}: {}", place.name(), cause);
+    });
   }
 
   Device device_;

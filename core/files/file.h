@@ -53,13 +53,7 @@ class ReplacementFile {
 /// Runs `call`, and starts any error with the op and the path.
 template <class Call>
 auto with_path(const char* op, std::string_view path, const Call& call) {
-  try {
-    return call();
-  } catch (const OutOfMemoryError&) {
-    throw;
-  } catch (const Error& error) {
-    fail(R"({}: "{}": {})", op, path, error.what());
-  }
+  return with_context(call, [&](const char* cause) { return fmt::format(R"({}: "{}": {})", op, path, cause); });
 }
 
 }  // namespace sheaf::detail

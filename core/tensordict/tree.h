@@ -32,13 +32,7 @@ void require_same_keys(const char* op, const Trail& trail, const TensorDict& a, 
 /// Runs `call`, and adds the key to any error that it throws.
 template <class Call>
 decltype(auto) at_key(const Trail& trail, const Call& call) {
-  try {
-    return call();
-  } catch (const OutOfMemoryError&) {
-    throw;
-  } catch (const Error& error) {
-    fail(R"({} (at key "{}"))", error.what(), trail.path());
-  }
+  return with_context(call, [&](const char* cause) { return fmt::format(R"({} (at key "{}"))", cause, trail.path()); });
 }
 
 }  // namespace sheaf::detail

@@ -68,6 +68,8 @@ struct ValueAccess {
   }
 };
 
+inline bool is_number(const Value& value) { return value.is<std::int64_t>() || value.is<double>() || value.is<bool>(); }
+
 /// Null unless `value` is a List or a Tuple.
 inline const Sequence* sequence_of(const Value& value) {
   if (const auto* list = value.get_if<List>()) return list;

@@ -57,7 +57,7 @@ Value Sequential::call(std::span<const Value> arguments) const {
     const Tensor* lone = arguments.size() == 1 ? arguments[0].get_if<Tensor>() : nullptr;
     const Activation activation =
         lone != nullptr && i + 1 < steps_.size() ? fusable(step, steps_[i + 1]) : Activation::none;
-    try {
+    const auto run = [&] {
       if (activation == Activation::none) {
         result = step.call(arguments);
       } else {
@@ -65,11 +65,10 @@ Value Sequential::call(std::span<const Value> arguments) const {
         result = detail::activated_linear(*lone, layer.weight, layer.bias, activation);
         ++i;
       }
-    } catch (const OutOfMemoryError&) {
-      throw;
-    } catch (const Error& error) {
-      fail("{} (in step {} of a Sequential: {})", error.what(), i, step.describe());
-    }
+    };
+    detail::with_context(run, [&](const char* cause) {
+      return fmt::format("{} (in step {} of a Sequential: {})", cause, i, step.describe());
+    });
     const auto* tuple = result.get_if<Tuple>();
     arguments = tuple != nullptr ? std::span(tuple->begin(), tuple->size()) : std::span<const Value>(&result, 1);
   }

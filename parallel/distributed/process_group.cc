@@ -80,9 +80,6 @@ class Reducer {
   }
 
  private:
-  static bool is_number(const Value& value) {
-    return value.is<bool>() || value.is<std::int64_t>() || value.is<double>();
-  }
   static std::string name_of(const Trail& trail) {
     return trail.parent == nullptr ? "the value" : '"' + trail.path() + '"';
   }
