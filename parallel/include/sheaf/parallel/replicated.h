@@ -1,9 +1,7 @@
 #pragma once
 
-// The module that wraps yours, for both ways to train in parallel. An `Engine` does the work:
-//
-//   Value call(const nn::Module*, const std::function<Value(Arguments)>& body, Arguments) const;  // null for a
-//   function void forward(const nn::KeyedModule&, TensorDict&) const; Engine independent() const;  // for a clone
+// The module that wraps yours, for both ways to train in parallel. An `Engine`, which is `Replicas` or `Ranks`, does
+// the work: `call` for plain arguments, `forward` for a keyed module, and `independent` for a clone.
 
 #include <functional>
 #include <memory>
