@@ -4,7 +4,7 @@ find_path(SHEAF_DNNL_INCLUDE_DIR dnnl.h)
 find_library(SHEAF_DNNL_LIBRARY dnnl)
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(SheafDnnl REQUIRED_VARS SHEAF_DNNL_LIBRARY SHEAF_DNNL_INCLUDE_DIR
-  REASON_FAILURE_MESSAGE "Install oneDNN (on Debian, libdnnl-dev).")
+  REASON_FAILURE_MESSAGE "Install oneDNN (on Debian, libdnnl-dev), or do without it: -DSHEAF_ONEDNN=OFF.")
 
 if(SheafDnnl_FOUND AND NOT TARGET sheaf::dnnl)
   add_library(sheaf::dnnl UNKNOWN IMPORTED)

@@ -1,13 +1,12 @@
 # Finds what the library needs. sheaf-config.cmake.in finds the same again for those who link a static sheaf.
 
-find_package(fmt CONFIG REQUIRED)
-find_package(hwy CONFIG REQUIRED)
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+find_package(SheafHwy 1.0 REQUIRED)
+find_package(SheafZip REQUIRED)
+find_package(fmt 8 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
-list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
-find_package(SheafDnnl REQUIRED)
-find_package(SheafZip REQUIRED)
 
 # Clang and GCC mangle one function of fmt 9 differently, so Clang cannot link to a distribution's copy of it.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND fmt_VERSION VERSION_LESS 10)
@@ -20,5 +19,9 @@ set(openmp_runtime ${OpenMP_CXX_LIB_NAMES})
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(openmp_runtime ${OpenMP_CXX_LIBRARIES})
 endif()
-set(SHEAF_LINK_DEPENDENCIES
-  fmt::fmt hwy::hwy sheaf::dnnl sheaf::zip Threads::Threads ${openmp_runtime} ${CMAKE_DL_LIBS})
+set(SHEAF_LINK_DEPENDENCIES fmt::fmt sheaf::hwy sheaf::zip Threads::Threads ${openmp_runtime} ${CMAKE_DL_LIBS})
+
+if(SHEAF_ONEDNN)
+  find_package(SheafDnnl REQUIRED)
+  list(PREPEND SHEAF_LINK_DEPENDENCIES sheaf::dnnl)
+endif()

@@ -13,7 +13,8 @@ install(TARGETS sheaf sheaf_mpi EXPORT sheaf-targets)
 install(EXPORT sheaf-targets NAMESPACE sheaf:: DESTINATION ${package_dir})
 install(FILES
   ${PROJECT_BINARY_DIR}/sheaf-config.cmake ${PROJECT_BINARY_DIR}/sheaf-config-version.cmake
-  ${CMAKE_CURRENT_LIST_DIR}/FindSheafDnnl.cmake ${CMAKE_CURRENT_LIST_DIR}/FindSheafZip.cmake
+  ${CMAKE_CURRENT_LIST_DIR}/FindSheafCuda.cmake ${CMAKE_CURRENT_LIST_DIR}/FindSheafDnnl.cmake
+  ${CMAKE_CURRENT_LIST_DIR}/FindSheafHwy.cmake ${CMAKE_CURRENT_LIST_DIR}/FindSheafZip.cmake
   DESTINATION ${package_dir})
 # A shared sheaf::mpi finds sheaf beside it, wherever the install is moved.
 set_property(TARGET sheaf_mpi APPEND PROPERTY INSTALL_RPATH $ORIGIN)

@@ -1,9 +1,28 @@
 # How our own code is compiled. None of it reaches those who link sheaf.
 
-# Turns on the warnings. The presets make them errors.
+# Turns on the warnings. A newer compiler has new ones, so in a user's build they are never errors, even if the
+# enclosing project makes its own so.
 function(sheaf_warnings target)
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra $<IF:$<BOOL:${SHEAF_WERROR}>,-Werror,-Wno-error>>)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF COMPILE_WARNING_AS_ERROR OFF)
+endfunction()
+
+# Adds sources to a target, to be compiled as the one file `unit`, since most of a small file's time goes to its headers.
+# They must not define the same name twice. CMake's own unity builds leave out CUDA before 3.31.
+function(sheaf_unit target unit)
+  set(sources ${ARGN})
+  if(SHEAF_UNITY)
+    set(text "")
+    foreach(source ${sources})
+      cmake_path(ABSOLUTE_PATH source)
+      cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(APPEND text "#include \"${source}\"\n")
+    endforeach()
+    set(sources ${CMAKE_CURRENT_BINARY_DIR}/${unit})
+    file(CONFIGURE OUTPUT ${sources} CONTENT "${text}")
+  endif()
+  target_sources(${target} PRIVATE ${sources})
 endfunction()
 
 # Publishes a folder of headers, in the build tree and in an install.
@@ -24,7 +43,7 @@ function(sheaf_layer name)
   # Integer tensors wrap around.
   target_compile_options(sheaf_${name} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-fwrapv -fno-math-errno -fno-semantic-interposition>)
-  set_target_properties(sheaf_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(sheaf_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
   sheaf_warnings(sheaf_${name})
   target_sources(sheaf PRIVATE $<TARGET_OBJECTS:sheaf_${name}>)
 endfunction()

@@ -1,13 +1,12 @@
-option(SHEAF_CUDA_RELEASE "Build for every GPU from sm_75 up, not only for this machine's" OFF)
 option(SHEAF_CUDA_COVERAGE "Count the lines of a simulated back end that run, for tools/gpu-coverage" OFF)
 mark_as_advanced(SHEAF_CUDA_COVERAGE)
 
 sheaf_public_headers(include)
-include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 
 set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/no_nccl.cc)
 if(SHEAF_GPU_BACK_END STREQUAL "none")
-  sheaf_layer(no_cuda ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_nvtx.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
+  sheaf_layer(no_cuda)
+  sheaf_unit(sheaf_no_cuda no_cuda.cc ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_nvtx.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
   return()
 endif()
 
@@ -22,12 +21,21 @@ set(nvtx no_nvtx.cc)
 if(SHEAF_NVTX_INCLUDE_DIR OR SHEAF_GPU_BACK_END STREQUAL "simulated")
   set(nvtx nvtx.cc)
 endif()
-sheaf_layer(cuda
-  allocator.cc borrowed.cc check.cc cuda_backend.cc events.cc gemm.cc gpu_state.cc graph.cc pinned.cc queue.cc
-  staging.cc streams.cc ${kernels} ${nvtx} ${SHEAF_NCCL_SOURCE})
+# The simulator has a loader of its own.
+set(loader "")
+if(SHEAF_GPU_BACK_END STREQUAL "cuda")
+  set(loader shared_library.cc)
+endif()
+sheaf_layer(cuda)
+sheaf_unit(sheaf_cuda kernels.cu ${kernels})
+sheaf_unit(sheaf_cuda cuda.cc
+  allocator.cc borrowed.cc check.cc contexts.cc cuda_backend.cc events.cc gemm.cc gpu_state.cc graph.cc pinned.cc
+  queue.cc staging.cc streams.cc ${nvtx} ${SHEAF_NCCL_SOURCE} ${loader})
 target_link_libraries(sheaf_cuda PRIVATE sheaf_cuda_headers)
 
 if(SHEAF_GPU_BACK_END STREQUAL "simulated")
+  get_target_property(kernels sheaf_cuda SOURCES)
+  list(FILTER kernels INCLUDE REGEX "\\.cu$")
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-unknown-pragmas)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/simulator ${PROJECT_BINARY_DIR}/simulator)
   if(SHEAF_CUDA_COVERAGE)
@@ -37,9 +45,12 @@ if(SHEAF_GPU_BACK_END STREQUAL "simulated")
   return()
 endif()
 
-target_sources(sheaf_cuda PRIVATE shared_library.cc)
-set_source_files_properties(shared_library.cc PROPERTIES
-  COMPILE_DEFINITIONS SHEAF_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+target_compile_definitions(sheaf_cuda PRIVATE SHEAF_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 sheaf_compile_with_nvcc(sheaf_cuda)
 # The static runtime loads the driver itself, so a program starts on a machine that has none.
 target_link_libraries(sheaf PRIVATE CUDA::cudart_static)
+# A program may have a runtime of its own. A shared sheaf must not reach that one through the program's copy of an
+# inline function.
+if(BUILD_SHARED_LIBS)
+  target_link_options(sheaf PRIVATE LINKER:-Bsymbolic-functions)
+endif()

@@ -1,7 +1,7 @@
 // Behaviour cloning: fit a Gaussian policy to the observations and actions in a file of your own, by making the
 // recorded actions as likely as possible.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sheaf/sheaf.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // PPO on Pendulum: collect a rollout with a Gaussian policy, work out which actions went better than expected, and
 // nudge the policy towards those, a little at a time.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sheaf/sheaf.h>
 
 #include "pendulum.h"

@@ -3,7 +3,7 @@
 // Soft Actor-Critic: learn from a replay buffer what each action is worth, and move a squashed Gaussian policy towards
 // the valuable ones while keeping it as random as is affordable. sac.cc and embedded.cc train it on Pendulum.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sheaf/sheaf.h>
 
 #include "pendulum.h"

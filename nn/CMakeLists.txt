@@ -1,6 +1,7 @@
 sheaf_public_headers(include)
 
-sheaf_layer(nn
+sheaf_layer(nn)
+sheaf_unit(sheaf_nn nn.cc
   dist/categorical.cc dist/normal.cc
   keyed/dispatch.cc keyed/probabilistic.cc keyed/tensordict_module.cc
   modules/cells.cc modules/dropout.cc modules/embedding.cc modules/extractor.cc modules/init.cc modules/linear.cc

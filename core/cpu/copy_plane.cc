@@ -10,6 +10,12 @@ HWY_BEFORE_NAMESPACE();
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 namespace {
 
+template <class T>
+HWY_NOINLINE void fill(T* out, std::int64_t stride, std::int64_t count, T value) {
+  if (stride == 1) return static_cast<void>(std::fill_n(out, count, value));
+  for (std::int64_t i = 0; i < count; ++i) out[i * stride] = value;
+}
+
 template <class To, class From>
 void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns) {
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -18,8 +24,7 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
     if (to.column_stride == 1 && from.column_stride == 1) {
       for (std::int64_t i = 0; i < columns; ++i) out[i] = convert<To>(in[i]);
     } else if (from.column_stride == 0) {
-      const To value = convert<To>(*in);
-      for (std::int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = value;
+      fill(out, to.column_stride, columns, convert<To>(*in));
     } else {
       for (std::int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = convert<To>(in[i * from.column_stride]);
     }

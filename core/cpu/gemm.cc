@@ -1,9 +1,7 @@
-#include <dnnl.h>
-
 #include "core/cpu/cpu_backend.h"
+#include "core/cpu/large_gemm.h"
 #include "core/cpu/rectangles.h"
 #include "core/cpu/small_gemm.h"
-#include "core/fail.h"
 #include "core/tensor/host_pool.h"
 
 namespace sheaf::detail::cpu {
@@ -11,17 +9,6 @@ namespace {
 
 Plane plane_of(const void* data, DType dtype, std::int64_t row_stride) {
   return {static_cast<char*>(const_cast<void*>(data)), dtype, row_stride, 1};
-}
-
-void multiply_with_onednn(const Gemm& job) {
-  if (job.bias != nullptr)
-    copy_plane(plane_of(job.c, job.dtype, job.n), plane_of(job.bias, job.dtype, 0), job.m, job.n);
-  const BudgetForOpenMP budget;
-  const dnnl_status_t status =
-      dnnl_sgemm(job.a.transposed ? 'T' : 'N', job.b.transposed ? 'T' : 'N', job.m, job.n, job.k, 1,
-                 static_cast<const float*>(job.a.data), job.a.ld, static_cast<const float*>(job.b.data), job.b.ld,
-                 job.accumulate || job.bias != nullptr ? 1 : 0, static_cast<float*>(job.c), job.n);
-  if (status != dnnl_success) fail("matmul: oneDNN failed with status {}", static_cast<int>(status));
 }
 
 /// Below this our kernel is about level with oneDNN or ahead, and spares its allocations and its slow first call.
@@ -62,7 +49,7 @@ void multiply(const Gemm& job) {
   if (job.dtype != compute_type(job.dtype)) {
     multiply_widened(job);
   } else if (job.dtype == DType::f32 && is_large(job)) {
-    multiply_with_onednn(job);
+    large_gemm(job);
   } else {
     small_gemm(job);
     if (job.activation == Activation::relu) return;

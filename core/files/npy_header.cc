@@ -9,7 +9,7 @@ namespace sheaf::detail {
 namespace {
 
 /// NumPy's own limit.
-constexpr std::uint32_t largest_header = 10'000;
+constexpr std::uint32_t largest_npy_header = 10'000;
 /// A string in a List takes a hundred times the memory that a short one does in a file.
 constexpr std::uint64_t most_strings = 10'000'000;
 
@@ -173,7 +173,7 @@ NpyHeader read_npy_header(const ByteStream& stream, std::uint64_t available, boo
   std::uint32_t length = 0;
   const std::string length_bytes = next(version == 1 ? 2 : 4);
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
-  if (length > largest_header) fail("its header has {} bytes, over the limit of {}", length, largest_header);
+  if (length > largest_npy_header) fail("its header has {} bytes, over the limit of {}", length, largest_npy_header);
 
   NpyHeader header = parse(next(length), in_archive);
   header.size = size;

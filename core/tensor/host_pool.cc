@@ -1,6 +1,6 @@
 #include "core/tensor/host_pool.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <bit>

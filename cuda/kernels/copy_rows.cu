@@ -11,10 +11,10 @@ namespace sheaf::detail::cu {
 namespace {
 
 /// Arguments are copied at every launch, so most use the small table. The large one needs CUDA 12.1.
-constexpr std::size_t small_table = 16, large_table = CUDART_VERSION >= 12010 ? RowCopies::most : 80;
+constexpr std::size_t few_copies = 16, many_copies = CUDART_VERSION >= 12010 ? RowCopies::most : 80;
 
 template <std::size_t Capacity>
-struct Table {
+struct CopyTable {
   const char* op;
   Fault* fault;
   const std::int64_t* positions;
@@ -31,7 +31,7 @@ SHEAF_INLINE int unit_of(const RowCopy& copy) {
 }
 
 template <class Unit, std::size_t Capacity>
-__device__ __forceinline__ void copy_units(const Table<Capacity>& table, const RowCopy& copy) {
+__device__ __forceinline__ void copy_units(const CopyTable<Capacity>& table, const RowCopy& copy) {
   const std::int64_t width = copy.bytes / std::int64_t{sizeof(Unit)},
                      step = std::int64_t{table.blocks_each} * blockDim.x;
   for (std::int64_t item = std::int64_t{blockIdx.x % table.blocks_each} * blockDim.x + threadIdx.x;
@@ -52,7 +52,7 @@ __device__ __forceinline__ void copy_units(const Table<Capacity>& table, const R
 }
 
 template <std::size_t Capacity>
-__global__ void copy_rows_kernel(const __grid_constant__ Table<Capacity> table) {
+__global__ void copy_rows_kernel(const __grid_constant__ CopyTable<Capacity> table) {
   const RowCopy& copy = table.copies[blockIdx.x / table.blocks_each];
   switch (unit_of(copy)) {
     case pack_bytes: return copy_units<Pack<std::uint32_t>>(table, copy);
@@ -66,7 +66,7 @@ void launch_copies(const Queue& queue, const RowCopies& job, std::span<const Row
   std::int64_t most_units = 0;
   for (const RowCopy& copy : copies) most_units = std::max(most_units, copy.rows * copy.bytes / unit_of(copy));
   const Grid each = grid_for(queue, most_units);
-  Table<Capacity> table{job.op, queue.gpu.fault(), job.positions, job.size, static_cast<unsigned>(each.blocks), {}};
+  CopyTable<Capacity> table{job.op, queue.gpu.fault(), job.positions, job.size, static_cast<unsigned>(each.blocks), {}};
   std::copy(copies.begin(), copies.end(), table.copies);
   launch(job.op, queue, {each.blocks * std::ssize(copies), each.threads}, copy_rows_kernel<Capacity>, table);
 }
@@ -75,9 +75,9 @@ void launch_copies(const Queue& queue, const RowCopies& job, std::span<const Row
 
 void CudaBackend::copy_rows(const RowCopies& job) {
   const Queue queue(job.device);
-  for (std::size_t done = 0; done < job.copies.size(); done += large_table) {
-    const auto copies = job.copies.subspan(done, std::min(large_table, job.copies.size() - done));
-    (copies.size() <= small_table ? launch_copies<small_table> : launch_copies<large_table>)(queue, job, copies);
+  for (std::size_t done = 0; done < job.copies.size(); done += many_copies) {
+    const auto copies = job.copies.subspan(done, std::min(many_copies, job.copies.size() - done));
+    (copies.size() <= few_copies ? launch_copies<few_copies> : launch_copies<many_copies>)(queue, job, copies);
   }
 }
 

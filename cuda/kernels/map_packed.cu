@@ -8,11 +8,11 @@ namespace sheaf::detail::cu {
 namespace {
 
 template <class Stored>
-using MapLoop = PackedLoop<Stored, 1 + max_map_inputs>;
+using PackedMapLoop = PackedLoop<Stored, 1 + max_map_inputs>;
 
 template <class Functor, class Stored>
-__global__ void map_packed_kernel(const __grid_constant__ MapLoop<Stored> loop) {
-  using Values = typename MapLoop<Stored>::Values;
+__global__ void map_packed_kernel(const __grid_constant__ PackedMapLoop<Stored> loop) {
+  using Values = typename PackedMapLoop<Stored>::Values;
   using Result = std::conditional_t<Functor::domain == Domain::test, bool, Stored>;
   for (std::int64_t pack = first_item(); pack < loop.packs; pack += item_step()) {
     const auto place = loop.locate(pack);
@@ -30,11 +30,11 @@ __global__ void map_packed_kernel(const __grid_constant__ MapLoop<Stored> loop) 
 }
 
 template <class Stored>
-void run(const Queue& queue, MapOp op, const Loop& loop) {
+void run_packed(const Queue& queue, MapOp op, const Loop& loop) {
 #define SHEAF_KERNEL(Functor, name) map_packed_kernel<scalar_math::Functor, Stored>,
-  static void (*const kernels[])(MapLoop<Stored>) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
+  static void (*const kernels[])(PackedMapLoop<Stored>) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
 #undef SHEAF_KERNEL
-  const MapLoop<Stored> packed(loop);
+  const PackedMapLoop<Stored> packed(loop);
   launch(name_of(op), queue, grid_for_packs(queue, packed.packs), kernels[static_cast<int>(op)], packed);
 }
 
@@ -51,7 +51,9 @@ bool map_packed(const Queue& queue, MapOp op, DType compute, const Loop& loop) {
   const DType result = loop.operands[0].dtype, stored = gives_bool(op) ? loop.operands[1].dtype : result;
   if (compute != DType::f32 || compute_type(stored) != DType::f32) return false;
   if ((gives_bool(op) && result != DType::boolean) || !is_packable(loop, stored)) return false;
-  (stored == DType::f32 ? run<float> : stored == DType::f16 ? run<Half> : run<BFloat16>)(queue, op, loop);
+  (stored == DType::f32   ? run_packed<float>
+   : stored == DType::f16 ? run_packed<Half>
+                          : run_packed<BFloat16>)(queue, op, loop);
   return true;
 }
 

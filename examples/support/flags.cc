@@ -1,6 +1,6 @@
 #include "support/flags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sheaf/mpi.h>
 #include <sheaf/ops/creation.h>
 #include <sheaf/random.h>

@@ -1,5 +1,5 @@
 # A user's project. It takes sheaf from a folder or a git URL if it is given one, and else from an install.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(consumer CXX)
 
 if(SHEAF_FOLDER)
