@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
+#include <string_view>
 #include <utility>
 
+#include "core/backend/gpu_services.h"
 #include "core/fail.h"
 #include "cuda/annotations.h"
 #include "cuda/gpu_state.h"
@@ -28,6 +31,13 @@ void* driver_allocate(std::size_t bytes) {
   return succeeded(status) ? data : nullptr;
 }
 
+bool is_cache_wanted() {
+  const char* text = std::getenv("SHEAF_GPU_CACHE");
+  const std::string_view setting = text != nullptr && *text != '\0' ? text : "on";
+  if (setting != "on" && setting != "off") fail("cuda: SHEAF_GPU_CACHE is on or off, got \"{}\"", setting);
+  return setting == "on";
+}
+
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 }  // namespace
@@ -37,7 +47,8 @@ std::size_t capacity_for(std::size_t bytes) {
   return std::max(bytes, (bytes + step - 1) / step * step);  // The sum wraps for an absurd size.
 }
 
-Allocator::Allocator(Gpu& gpu, cudaStream_t own_stream) : gpu_(gpu), own_(std::make_shared<Pool>()), open_{own_.get()} {
+Allocator::Allocator(Gpu& gpu, cudaStream_t own_stream)
+    : gpu_(gpu), is_caching_(is_cache_wanted()), own_(std::make_shared<Pool>()), open_{own_.get()} {
   own_->stream = own_stream;
 }
 
@@ -63,10 +74,11 @@ void Allocator::close(Pool& pool) noexcept {
 }
 
 void* Allocator::allocate(Pool& current, std::size_t bytes) {
-  const std::size_t capacity = capacity_for(bytes);
+  const std::size_t capacity = is_caching_ ? capacity_for(bytes) : std::max<std::size_t>(bytes, 1);
   const std::lock_guard lock(mutex_);
-  Block* block = reuse(current, capacity);
-  if (block == nullptr && !current.is_private && !stragglers_.empty()) {
+  Block* block = is_caching_ ? reuse(current, capacity) : nullptr;
+  if (block == nullptr && is_caching_ && !current.is_private && !stragglers_.empty()) {
+    const DeviceGuard guard(gpu_.index());
     collect_stragglers();
     block = reuse(current, capacity);
   }
@@ -79,7 +91,9 @@ void* Allocator::allocate(Pool& current, std::size_t bytes) {
 
 void Allocator::release(Pool& current, void* data) noexcept {
   const std::lock_guard lock(mutex_);
-  take_back(current, blocks_.at(data));
+  Block& block = blocks_.at(data);
+  if (is_caching_ || is_capturing() || open_home(block).is_private) return take_back(current, block);
+  discard(current, block);
 }
 
 MemoryStats Allocator::stats() {
@@ -124,7 +138,7 @@ Block& Allocator::grow(Pool& current, std::size_t capacity) {
   const DeviceGuard guard(gpu_.index());
   // Freeing waits for streams, which a capture must not do.
   const bool may_free = !current.is_private;
-  if (may_free && idle_bytes() > std::max(idle_allowance, 2 * peak_use_)) free_idle();
+  if (may_free && idle_bytes() > (is_caching_ ? std::max(idle_allowance, 2 * peak_use_) : 0)) free_idle();
   const auto is_allowed = [&] { return capacity <= limit_ - reserved_; };
   void* data = is_allowed() ? driver_allocate(capacity) : nullptr;
   if (data == nullptr && may_free) {
@@ -157,6 +171,20 @@ void Allocator::take_back(Pool& current, Block& block) noexcept {
     // Only a lost device fails here. Nothing more will run on it, and the next op says so.
     shelve(block, current.stream);
   }
+}
+
+// Not through `Gpu::wait`, which would hand a failed collective's one error to a caller that cannot throw it.
+void Allocator::discard(Pool& current, Block& block) noexcept {
+  try {
+    const DeviceGuard guard(gpu_.index());
+    for (const Pool* user : {&current, &open_home(block)}) check("release", cudaStreamSynchronize(user->stream));
+    check("release", cudaFree(block.data));
+  } catch (const Error&) {
+    // Only a lost device fails here. Nothing more will run on it, and the next op says so.
+  }
+  in_use_ -= block.capacity;
+  reserved_ -= block.capacity;
+  blocks_.erase(blocks_.find(block.data));
 }
 
 void Allocator::shelve(Block& block, cudaStream_t stream) const {

@@ -4,6 +4,9 @@
 //
 // A block is released while queued work may still use it. Later work on the same stream can have it at once, and so
 // each stream has its own pool.
+//
+// compute-sanitizer knows only cudaMalloc's bounds and first writes. So with SHEAF_GPU_CACHE=off, each block has its
+// exact size and serves once.
 
 #include <cstddef>
 #include <cstdint>
@@ -80,12 +83,14 @@ class Allocator {
   Block* reuse(Pool& current, std::size_t capacity);
   Block& grow(Pool& current, std::size_t capacity);
   void take_back(Pool& current, Block& block) noexcept;
+  void discard(Pool& current, Block& block) noexcept;
   void shelve(Block& block, cudaStream_t stream) const;
   void collect_stragglers();
   std::size_t idle_bytes() const;
   void free_idle();
 
   Gpu& gpu_;
+  bool is_caching_;
   std::shared_ptr<Pool> own_;
   std::mutex mutex_;
   std::vector<Pool*> open_;

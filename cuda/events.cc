@@ -71,7 +71,9 @@ void Event::wait(Stream stream) const {
 
 bool Event::query() const {
   const LiveQueue queue(device_);
-  return is_finished("Event", cudaEventQuery(event_.get()));
+  const bool is_done = is_finished("Event", cudaEventQuery(event_.get()));
+  queue.gpu.check_watched();
+  return is_done;
 }
 
 void Event::synchronize() const {

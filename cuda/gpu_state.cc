@@ -101,18 +101,15 @@ void Gpu::reach(const Gpu& other) {
   reached_.push_back(other.index_);
 }
 
+// Work also ends when a watchdog aborts it, so each wait looks for a failure once more at its end.
 void Gpu::wait(const char* op, cudaStream_t stream) {
-  for (; check_watched(); std::this_thread::yield()) {
-    if (is_finished(op, cudaStreamQuery(stream))) return;
-  }
-  check(op, cudaStreamSynchronize(stream));
+  while (check_watched() && !is_finished(op, cudaStreamQuery(stream))) std::this_thread::yield();
+  if (!check_watched()) check(op, cudaStreamSynchronize(stream));
 }
 
 void Gpu::wait(const char* op, cudaEvent_t event) {
-  for (; check_watched(); std::this_thread::yield()) {
-    if (is_finished(op, cudaEventQuery(event))) return;
-  }
-  check(op, cudaEventSynchronize(event));
+  while (check_watched() && !is_finished(op, cudaEventQuery(event))) std::this_thread::yield();
+  if (!check_watched()) check(op, cudaEventSynchronize(event));
 }
 
 void Gpu::throw_any_fault() {

@@ -15,7 +15,7 @@ namespace sheaf::detail::cu {
 /// Work that may never finish, such as a collective. While a GPU has one, the host polls rather than blocks.
 class Watched {
  public:
-  /// If the work has failed, stops it and throws.
+  /// If the work has failed, stops it. Throws once for each failure.
   virtual void check_progress() = 0;
 
  protected:

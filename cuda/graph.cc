@@ -26,7 +26,8 @@ class CudaGraph final : public Graph {
  private:
   static constexpr const char* op = "CapturedStep";
 
-  // The thread-local mode leaves the program's other threads free to allocate and to wait.
+  // The thread-local mode leaves the program's other threads free to allocate, and to wait for their own streams and
+  // events. No mode lets any thread wait for the whole device.
   OwnedGraph record(const std::function<void()>& work) const {
     cudaStream_t stream = pool_.pool().stream;
     const StreamScope scope(pool_);
@@ -38,7 +39,8 @@ class CudaGraph final : public Graph {
     if (!succeeded(status)) {
       fail(
           "{}: CUDA rejected the capture on {}, so none of this step has run: {}; the function must not allocate, wait "
-          "or leave a side stream unjoined with CUDA calls of its own",
+          "or leave a side stream unjoined with CUDA calls of its own, and no thread may call "
+          "cudaDeviceSynchronize meanwhile",
           op, device_, cudaGetErrorString(status));
     }
     return graph;

@@ -6,32 +6,42 @@
 #include <memory>
 
 #include "cuda/check.h"
+#include "cuda/contexts.h"
 
 namespace sheaf::detail::cu {
 
-/// Makes a device current, and then gives the thread back the one that it had.
+/// Makes a device current, and then gives the thread back the one that it had, unless that would make a context there.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int device) : device_(device) {
+  explicit DeviceGuard(int device) {
     check("cudaGetDevice", cudaGetDevice(&previous_));
-    if (previous_ != device_) check("cudaSetDevice", cudaSetDevice(device_));
+    if (previous_ == device) return;
+    goes_back_ = has_context(previous_);
+    check("cudaSetDevice", cudaSetDevice(device));
   }
   ~DeviceGuard() {
-    if (previous_ != device_) succeeded(cudaSetDevice(previous_));
+    if (goes_back_) succeeded(cudaSetDevice(previous_));
   }
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
-  int device_, previous_ = 0;
+  int previous_ = 0;
+  bool goes_back_ = false;
 };
 
 struct Destroy {
-  void operator()(cudaStream_t stream) const { succeeded(cudaStreamDestroy(stream)); }
-  void operator()(cudaEvent_t event) const { succeeded(cudaEventDestroy(event)); }
-  void operator()(cudaGraph_t graph) const { succeeded(cudaGraphDestroy(graph)); }
-  void operator()(cudaGraphExec_t graph) const { succeeded(cudaGraphExecDestroy(graph)); }
-  void operator()(void* pinned) const { succeeded(cudaFreeHost(pinned)); }
+  void operator()(cudaStream_t stream) const { call(cudaStreamDestroy, stream); }
+  void operator()(cudaEvent_t event) const { call(cudaEventDestroy, event); }
+  void operator()(cudaGraph_t graph) const { call(cudaGraphDestroy, graph); }
+  void operator()(cudaGraphExec_t graph) const { call(cudaGraphExecDestroy, graph); }
+  void operator()(void* pinned) const { call(cudaFreeHost, pinned); }
+
+  template <class Resource>
+  static void call(cudaError_t (*destroy)(Resource), Resource resource) {
+    prefer_existing_context();
+    succeeded(destroy(resource));
+  }
 };
 
 using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
@@ -55,6 +65,7 @@ inline OwnedEvent make_event(unsigned flags = cudaEventDisableTiming) {
 
 /// Host memory that kernels can reach too, at the same address.
 inline PinnedMemory make_pinned(std::size_t bytes) {
+  prefer_existing_context();
   void* memory = nullptr;
   check("cudaHostAlloc", cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable));
   return PinnedMemory(memory);

@@ -13,8 +13,10 @@ struct Nccl {
     return table;
   }
 
-  SharedLibrary library{"libnccl.so.2", "install NCCL 2.22 or later (libnccl2), or add its folder to LD_LIBRARY_PATH"};
+  SharedLibrary library{"libnccl.so.2",
+                        "install NCCL 2.26.2 or later (libnccl2), or add its folder to LD_LIBRARY_PATH"};
 
+  SHEAF_IMPORT(library, ncclGetVersion);
   SHEAF_IMPORT(library, ncclGetUniqueId);
   SHEAF_IMPORT(library, ncclCommInitRankConfig);
   SHEAF_IMPORT(library, ncclCommGetAsyncError);

@@ -84,9 +84,10 @@ std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
 }
 
 bool is_pinned_memory(const void* data) {
+  if (gpu::device_count() == 0) return false;
+  cu::prefer_existing_context();
   cudaPointerAttributes found{};
-  return gpu::device_count() > 0 && cu::succeeded(cudaPointerGetAttributes(&found, data)) &&
-         found.type == cudaMemoryTypeHost;
+  return cu::succeeded(cudaPointerGetAttributes(&found, data)) && found.type == cudaMemoryTypeHost;
 }
 
 void queue_copy(Direction direction, Device device, void* on_gpu, Tensor pinned) {

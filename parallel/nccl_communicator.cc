@@ -2,12 +2,14 @@
 // again, so a buffer needs no more care than an op's operand does.
 //
 // A failed collective never finishes and NCCL has no timeout. So while a communicator lives, every wait for one of its
-// GPUs polls `check_progress`, which aborts all ranks on an error or at the deadline.
+// GPUs polls `check_progress`, which aborts all ranks on an error or at the deadline. A thread that is blocked inside
+// CUDA cannot poll, so a watchdog thread keeps the deadline too.
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdlib>
-
 #include <mutex>
 #include <string>
 #include <thread>
@@ -62,6 +64,18 @@ ncclUniqueId make_id() {
   return id;
 }
 
+/// Before 2.26.2, NCCL can crash as a process makes its second non-blocking communicator.
+void claim_communicator() {
+  static std::atomic<bool> was_one_made = false;
+  int version = 0;
+  cu::Nccl::get().ncclGetVersion(&version);
+  if (!was_one_made.exchange(true) || version >= NCCL_VERSION(2, 26, 2)) return;
+  fail(
+      "NCCL start: version {}.{}.{} can crash on a second communicator in one process; install 2.26.2 or later, or "
+      "keep to one DataParallel or ProcessGroup",
+      version / 10000, version / 100 % 100, version % 100);
+}
+
 struct Settings {
   /// This process has the ranks from `first_rank` on, of `size` in all.
   int first_rank, size;
@@ -82,6 +96,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
       const cu::Queue queue(device);
       ranks_.push_back({device, &queue.gpu, cu::make_stream(), cu::make_event()});
     }
+    claim_communicator();
     // Only a non-blocking communicator can be aborted safely.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -89,6 +104,11 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
       return api_.ncclCommInitRankConfig(&rank.comm, settings.size, settings.id,
                                          settings.first_rank + static_cast<int>(i), &config);
     });
+    try {
+      watchdog_ = std::thread([this] { keep_deadline(); });
+    } catch (const std::system_error& error) {
+      give_up("start", fmt::format("cannot start a thread: {}", error.what()));
+    }
     for (const Rank& rank : ranks_) rank.gpu->watch(*this);
   }
 
@@ -102,6 +122,12 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
       // The work has failed, so there is nothing to wait for.
     }
     for (const Rank& rank : ranks_) rank.gpu->unwatch(*this);
+    {
+      const std::lock_guard lock(mutex_);
+      is_ending_ = true;
+    }
+    ending_.notify_one();
+    watchdog_.join();
     // With no work left this only frees the ranks, and unlike ncclCommDestroy it cannot wait for one that has failed.
     abort_ranks();
   }
@@ -126,7 +152,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   }
 
   void join() override {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(callers_);
     for (const Rank& rank : ranks_) {
       const cu::Queue queue(rank.device);
       cu::check("NCCL", cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
@@ -153,8 +179,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
 
   template <class Call>
   void start(const char* op, std::span<const Tensor> buffers, Call call) {
-    const std::lock_guard lock(mutex_);
-    if (!failure_.empty()) throw Error(failure_);
+    const std::lock_guard lock(callers_);
     cu::Queue(ranks_[0].device).refuse_capture(op);
     for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
     on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i])); });
@@ -171,7 +196,10 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   template <class Call>
   void on_all_ranks(const char* op, Call call) {
     const cu::DeviceGuard restore(ranks_.back().device.index());
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw_failure();
     started_ = Clock::now();
+    may_be_busy_ = true;
     require(op, api_.ncclGroupStart());
     // Nothing may throw until the group is closed again.
     ncclResult_t result = ncclSuccess;
@@ -189,11 +217,36 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
 
   void check_progress() override {
     const std::lock_guard lock(mutex_);
-    if (!failure_.empty()) return;
+    if (is_failure_unseen_) throw_failure();
+    if (failure_.empty()) inspect();
+  }
+
+  void inspect() {
     constexpr const char* op = "collective";
+    for (const Rank& rank : ranks_) state_of(op, rank);
+    if (!may_be_busy_ || !is_overdue()) return;
     for (const Rank& rank : ranks_) {
-      state_of(op, rank);
-      if (is_overdue() && !cu::is_finished(op, cudaEventQuery(rank.done.get()))) check_deadline(op, rank);
+      const cu::DeviceGuard guard(rank.device.index());
+      if (!cu::is_finished(op, cudaStreamQuery(rank.stream.get()))) check_deadline(op, rank);
+    }
+    may_be_busy_ = false;
+  }
+
+  /// The watchdog. It calls neither CUDA nor NCCL until a deadline has passed.
+  void keep_deadline() {
+    std::unique_lock lock(mutex_);
+    while (!ending_.wait_for(lock, std::chrono::milliseconds(100), [&] { return is_ending_; })) {
+      if (!may_be_busy_ || !is_overdue() || !failure_.empty()) continue;
+      try {
+        const cu::DeviceGuard guard(ranks_[0].device.index());
+        // Or its queries would spoil a capture that the program makes in the global mode.
+        cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+        cu::check("NCCL", cudaThreadExchangeStreamCaptureMode(&mode));
+        inspect();
+      } catch (const Error&) {
+        // An error of CUDA's own is one that the program's next call gets too.
+        is_failure_unseen_ = !failure_.empty();
+      }
     }
   }
 
@@ -220,11 +273,17 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   [[noreturn]] void give_up(const char* op, const std::string& reason) {
     abort_ranks();
     failure_ = fmt::format("NCCL {}: {}; {}, and set NCCL_DEBUG=WARN to see the cause", op, reason, settings_.remedy);
+    throw_failure();
+  }
+
+  [[noreturn]] void throw_failure() {
+    is_failure_unseen_ = false;
     throw Error(failure_);
   }
 
   // As a group, since one rank's abort may wait for the others'.
   void abort_ranks() noexcept {
+    cu::prefer_existing_context();
     api_.ncclGroupStart();
     for (Rank& rank : ranks_) {
       if (rank.comm != nullptr) api_.ncclCommAbort(std::exchange(rank.comm, nullptr));
@@ -235,13 +294,19 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
 
   const cu::Nccl& api_ = cu::Nccl::get();
   Settings settings_;
-  /// One thread at a time may be inside NCCL, and any thread may wait for a GPU.
-  std::mutex mutex_;
   std::vector<Rank> ranks_;
+  /// Takes the calls in turn. Its holder may be blocked inside CUDA, so the watchdog never asks for it.
+  std::mutex callers_;
   /// Kept until `join`, since the allocator does not know of our streams.
   PoolVector<Tensor> in_flight_;
+
+  /// Guards the rest. One thread at a time may be inside NCCL, and any thread may wait for a GPU.
+  std::mutex mutex_;
   Clock::time_point started_;
   std::string failure_;
+  bool may_be_busy_ = false, is_failure_unseen_ = false, is_ending_ = false;
+  std::condition_variable ending_;
+  std::thread watchdog_;
 };
 
 }  // namespace
@@ -254,6 +319,13 @@ std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& 
                              "SHEAF_NCCL_TIMEOUT",
                              "all ranks were stopped, so make a new DataParallel"};
   return std::make_unique<NcclCommunicator>(devices, settings);
+}
+
+std::string identity_of_gpu(Device device) {
+  cu::Gpu::of(device);  // Throws for a GPU that is not there.
+  cudaDeviceProp properties{};
+  cu::check("ProcessGroup", cudaGetDeviceProperties(&properties, device.index()));
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
 }
 
 std::unique_ptr<GpuCollectives> make_nccl_rank(Device device, int rank, int size, Seconds timeout,

@@ -10,13 +10,15 @@ namespace {
 [[noreturn]] void refuse(const char* op) {
   fail(
       "{}: several GPUs need NCCL, and this sheaf was built without it; install the CUDA Toolkit and NCCL "
-      "(libnccl-dev, 2.22 or later) and rebuild",
+      "(libnccl-dev, 2.26.2 or later) and rebuild",
       op);
 }
 
 }  // namespace
 
 std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<Device>& /*devices*/) { refuse("DataParallel"); }
+
+std::string identity_of_gpu(Device /*device*/) { refuse("ProcessGroup"); }
 
 std::unique_ptr<GpuCollectives> make_nccl_rank(Device /*device*/, int /*rank*/, int /*size*/,
                                                std::chrono::duration<double> /*timeout*/,

@@ -42,6 +42,9 @@ class GpuCollectives : public Collectives {
   virtual void join() = 0;
 };
 
+/// Bytes that tell this GPU from every other, whatever number a process gives it. Without NCCL, throws.
+std::string identity_of_gpu(Device device);
+
 /// All ranks call this. `share` returns the text that rank 0 passed to it. Without NCCL, throws.
 std::unique_ptr<GpuCollectives> make_nccl_rank(Device device, int rank, int size, std::chrono::duration<double> timeout,
                                                const std::function<std::string(const std::string&)>& share);

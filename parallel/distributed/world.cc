@@ -140,11 +140,18 @@ void World::check_device(const char* op, const Tensor& x) const {
 
 void World::connect_gpus() {
   if (gpu_ || size() == 1) return;
-  roll_call("NCCL's start", [&] {
+  const std::vector<std::string> gpus = roll_call("NCCL's start", [&] {
     if (!device_.is_cuda()) fail("another rank has tensors on a GPU, but this one's device is {}", device_);
-    empty({}, {.device = device_});  // Throws for a GPU that is not there.
-    return "";
+    return identity_of_gpu(device_);
   });
+  for (auto later = gpus.begin(); later != gpus.end(); ++later) {
+    const auto earlier = std::find(gpus.begin(), later, *later);
+    if (earlier == later) continue;
+    fail(
+        "ProcessGroup: ranks {} and {} have the same GPU, but NCCL needs one for each rank; start no more ranks on a "
+        "machine than it has GPUs, or keep the tensors on the CPU",
+        earlier - gpus.begin(), later - gpus.begin());
+  }
   try {
     gpu_ = make_nccl_rank(device_, rank(), size(), timeout_,
                           [&](const std::string& id) { return roll_call("NCCL's start", [&] { return id; })[0]; });

@@ -1,6 +1,7 @@
 #include <sheaf/gpu.h>
 #include <sheaf/random.h>
 
+#include <cstdlib>
 #include <thread>
 
 #include "cuda/queue.h"
@@ -40,6 +41,27 @@ TEST_F(Memory, IsCachedReportedAndGivenBack) {
   EXPECT_EQ(allocations(), before.system_allocations + 1);
   empty_cache(device());
   EXPECT_EQ(memory_stats(device()).reserved_bytes, before.reserved_bytes);
+}
+
+// The setting is read once, so this takes a new process.
+TEST(MemoryWithoutTheCache, IsExactAndServesOnce) {
+  if (!gpu::is_available()) GTEST_SKIP() << "needs a GPU";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto check_all = [] {
+    const Device device = Device::cuda(0);
+    setenv("SHEAF_GPU_CACHE", "perhaps", 1);
+    EXPECT_REFUSED(ones({1}, {.device = device}), "SHEAF_GPU_CACHE", "on or off", "perhaps");
+    setenv("SHEAF_GPU_CACHE", "off", 1);
+    for (std::uint64_t round = 1; round <= 3; ++round) {
+      const Tensor x = ones({1001}, {DType::u8, device});
+      const MemoryStats stats = memory_stats(device);
+      EXPECT_EQ(stats.reserved_bytes, 1001);
+      EXPECT_EQ(stats.system_allocations, round);
+    }
+    EXPECT_EQ(memory_stats(device).reserved_bytes, 0);
+    return HasFailure() ? 1 : 0;
+  };
+  EXPECT_EXIT(std::_Exit(check_all()), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Memory, TheCacheIsBounded) {

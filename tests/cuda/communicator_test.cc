@@ -4,9 +4,13 @@
 #include <sheaf/sheaf.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "cuda/handles.h"
+#include "cuda/nccl_table.h"
+#include "parallel/distributed/transport.h"
 #include "tests/cuda/on_gpu.h"
+#include "tests/parallel/thread_ranks.h"
 
 namespace sheaf::test {
 namespace {
@@ -83,6 +87,57 @@ TEST_F(Nccl, RefusesBadDevicesAndSettings) {
   setenv("SHEAF_NCCL_TIMEOUT", "soon", 1);
   EXPECT_REFUSED(make_nccl_communicator(devices()), "SHEAF_NCCL_TIMEOUT", "soon");
   unsetenv("SHEAF_NCCL_TIMEOUT");
+}
+
+// A group of one never calls NCCL, so these do it directly. They are all of NCCL that a single GPU can run.
+using NcclOnOneGpu = OnGpu;
+
+TEST_F(NcclOnOneGpu, ARankRunsEachCollective) {
+  const auto rank =
+      detail::make_nccl_rank(device(), 0, 1, std::chrono::seconds(20), [](const std::string& id) { return id; });
+  for (const DType dtype : {DType::i64, DType::bf16, DType::f32}) {
+    const Tensor x = arange(3, here(dtype));
+    rank->start_all_reduce(x, parallel::ReduceOp::sum);
+    rank->start_all_reduce(x, parallel::ReduceOp::max);
+    rank->start_broadcast(x, 0);
+    rank->join();
+    EXPECT_TRUE(has_values(x, {0, 1, 2})) << dtype;
+  }
+}
+
+// In place, one rank has nothing to move.
+TEST_F(NcclOnOneGpu, AnAllReduceMovesData) {
+  const auto& nccl = detail::cu::Nccl::get();
+  const detail::cu::DeviceGuard current(device().index());
+  ncclUniqueId id;
+  ASSERT_EQ(nccl.ncclGetUniqueId(&id), ncclSuccess);
+  ncclComm_t comm = nullptr;
+  const auto run = [&](const auto& call) {
+    nccl.ncclGroupStart();
+    call();
+    ncclResult_t state = nccl.ncclGroupEnd();
+    while (state == ncclInProgress && nccl.ncclCommGetAsyncError(comm, &state) == ncclSuccess)
+      std::this_thread::yield();
+    return state;
+  };
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ASSERT_EQ(run([&] { nccl.ncclCommInitRankConfig(&comm, 1, id, 0, &config); }), ncclSuccess);
+  const Tensor from = arange(1000, here()), to = zeros_like(from);
+  const auto all_reduce = [&] {
+    nccl.ncclAllReduce(from.data<float>(), to.mutable_data<float>(), 1000, ncclFloat32, ncclSum, comm,
+                       gpu::current_stream(device()));
+  };
+  EXPECT_EQ(run(all_reduce), ncclSuccess);
+  EXPECT_TRUE(is_close(to, from, {0, 0}));
+  nccl.ncclCommAbort(comm);
+}
+
+TEST_F(NcclOnOneGpu, RanksThatShareItAreToldAndGoOnWithTheHost) {
+  run_ranks({device(), device()}, [](const parallel::ProcessGroup& group) {
+    EXPECT_REFUSED(group.all_reduce(ones({2}, here())), "ranks 0 and 1", "same GPU");
+    EXPECT_TRUE(has_values(group.all_reduce(ones({2})), {2, 2}));
+  });
 }
 
 }  // namespace

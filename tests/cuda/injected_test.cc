@@ -3,6 +3,7 @@
 #include <sheaf/gpu.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "cuda/handles.h"
 #include "parallel/communicator.h"
@@ -145,6 +146,41 @@ TEST_F(InjectedNccl, ARankThatNeverArrivesMeetsTheDeadline) {
   inject(Failure::nccl_hang);
   communicator->broadcast(buffers_);
   EXPECT_REFUSED(synchronize(device()), "NCCL", "not done after 0.5 s");
+}
+
+TEST_F(InjectedNccl, TheDeadlineFreesAThreadThatIsBlockedInCuda) {
+  setenv("SHEAF_NCCL_TIMEOUT", "0.2", 1);
+  const auto communicator = detail::make_nccl_communicator(devices());
+  unsetenv("SHEAF_NCCL_TIMEOUT");
+  inject(Failure::nccl_hang);
+  communicator->reduce(buffers_);
+  EXPECT_EQ(cudaStreamSynchronize(gpu::current_stream(device())), cudaSuccess);
+  EXPECT_REFUSED(buffers_[0].cpu(), "NCCL", "not done after 0.2 s");
+  EXPECT_REFUSED(communicator->reduce(buffers_), "not done after 0.2 s");
+}
+
+TEST_F(InjectedNccl, AnIdleCommunicatorOutlivesItsDeadline) {
+  setenv("SHEAF_NCCL_TIMEOUT", "1", 1);
+  const auto communicator = detail::make_nccl_communicator(devices());
+  unsetenv("SHEAF_NCCL_TIMEOUT");
+  communicator->broadcast(buffers_);
+  for (const Device where : devices()) synchronize(where);
+  std::this_thread::sleep_for(std::chrono::milliseconds(1300));
+  EXPECT_NO_THROW(communicator->broadcast(buffers_));
+}
+
+TEST_F(InjectedNccl, AnOldVersionGetsOnlyOneCommunicator) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto make_several = [] {
+    const auto make = [] { detail::make_nccl_communicator(devices()); };
+    simulator::set_nccl_version(22501);
+    make();
+    const bool is_refused = refuses(make, {"2.25.1", "second communicator", "2.26.2"});
+    simulator::set_nccl_version(22602);
+    make();
+    return is_refused;
+  };
+  EXPECT_EXIT(std::_Exit(make_several() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(InjectedNccl, DestructionSurvivesAnUnseenError) {

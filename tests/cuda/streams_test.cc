@@ -1,5 +1,8 @@
+#include <sheaf/capture.h>
 #include <sheaf/gpu.h>
 
+#include <cstdlib>
+#include <optional>
 #include <thread>
 
 #include "cuda/handles.h"
@@ -102,6 +105,31 @@ TEST_F(Peers, TheCurrentDeviceIsLeftAlone) {
   int current = -1;
   cudaGetDevice(&current);
   EXPECT_EQ(current, 1);
+}
+
+// Each step runs on a new thread, which starts on device 0.
+TEST_F(Peers, WorkOnOneGpuMakesNoContextOnAnother) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto work = [] {
+    const auto on_new_thread = [](const auto& step) { std::thread(step).join(); };
+    Tensor x, pinned;
+    std::optional<CapturedStep> step;
+    std::optional<gpu::Event> event;
+    on_new_thread([&] { x = matmul(ones({2, 2}, here()), ones({2, 2}, here())); });
+    on_new_thread([&] { pinned = ones({2, 2}).pin_memory(); });
+    on_new_thread([&] { EXPECT_TRUE(pinned.is_pinned()); });
+    on_new_thread([&] { event.emplace(device()).record(); });
+    on_new_thread([&] {
+      step.emplace(device(), [&](TensorDict&) { x.add_(1); });
+      for (int i = 0; i < 4; ++i) (*step)();
+    });
+    on_new_thread([&] { event.reset(); });
+    on_new_thread([&] { step.reset(); });
+    on_new_thread([&] { x = pinned = {}; });
+    on_new_thread([&] { empty_cache(device()); });
+    return has_context(device().index()) && !has_context(0) && !HasFailure();
+  };
+  EXPECT_EXIT(std::_Exit(work() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Peers, ACopyTakesItsPlaceOnBothDevices) {

@@ -5,6 +5,7 @@ sheaf_warnings(op_cases)
 
 sheaf_test(ops cases_test.cc numerics_test.cc products_test.cc)
 target_link_libraries(ops_test PRIVATE op_cases)
+target_compile_definitions(ops_test PRIVATE SHEAF_GPUS_ARE_SIMULATED=$<STREQUAL:${SHEAF_GPU_BACK_END},simulated>)
 
 add_executable(list_cases EXCLUDE_FROM_ALL list_cases.cc)
 target_link_libraries(list_cases PRIVATE op_cases)

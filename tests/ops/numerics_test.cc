@@ -17,16 +17,21 @@ struct FastFunction {
   const char* name;
   Tensor (*op)(const Tensor&);
   long double (*exact)(long double);
+  /// The most ulp on a GPU, in f32 and in f64.
+  double on_gpu[2];
 };
 
+// The CUDA Programming Guide counts each function's error from the rounded result, so its figure grows by a half here.
+// An error of k ulp in an intermediate value is at most 2 k ulp of a result that is no more sensitive than linearly.
+// With E for exp's bound, e / (1 + e) is thus within 2 (E + 0.5) + 0.5, and max(x, 0) + log1p(e) within 2 E + 2.
 const FastFunction fast_functions[] = {
-    {"exp", exp, [](long double x) { return std::exp(x); }},
-    {"expm1", expm1, [](long double x) { return std::expm1(x); }},
-    {"log", log, [](long double x) { return std::log(x); }},
-    {"log1p", log1p, [](long double x) { return std::log1p(x); }},
-    {"tanh", tanh, [](long double x) { return std::tanh(x); }},
-    {"sigmoid", sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }},
-    {"softplus", softplus, [](long double x) { return std::max(x, 0.L) + std::log1p(std::exp(-std::abs(x))); }},
+    {"exp", exp, [](long double x) { return std::exp(x); }, {2.5, 1.5}},
+    {"expm1", expm1, [](long double x) { return std::expm1(x); }, {1.5, 1.5}},
+    {"log", log, [](long double x) { return std::log(x); }, {1.5, 1.5}},
+    {"log1p", log1p, [](long double x) { return std::log1p(x); }, {1.5, 1.5}},
+    {"tanh", tanh, [](long double x) { return std::tanh(x); }, {2.5, 1.5}},
+    {"sigmoid", sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }, {6.5, 4.5}},
+    {"softplus", softplus, [](long double x) { return std::max(x, 0.L) + std::log1p(std::exp(-std::abs(x))); }, {7, 5}},
 };
 
 /// Every exponent with both signs, and then densely where the functions bend and where they underflow.
@@ -42,24 +47,26 @@ std::vector<T> sweep() {
 }
 
 template <class T>
-void expect_within_4_ulp(Device device) {
+void expect_within_bounds(Device device) {
   const std::vector<T> inputs = sweep<T>();
   for (const FastFunction& function : fast_functions) {
+    // A simulated GPU computes with the host's functions.
+    const double bound = device.is_cpu() || SHEAF_GPUS_ARE_SIMULATED ? 4 : function.on_gpu[sizeof(T) == 8];
     const auto outputs = function.op(tensor(inputs, {.device = device})).template to_vector<T>();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const long double exact = function.exact(inputs[i]);
       const T rounded = static_cast<T>(exact), size = std::abs(rounded);
       if (outputs[i] == rounded || (std::isnan(outputs[i]) && std::isnan(rounded))) continue;
       const long double ulp = std::nextafter(size, std::numeric_limits<T>::infinity()) - size;
-      ASSERT_LE(std::abs(outputs[i] - exact) / ulp, 4) << function.name << " of " << inputs[i];
+      ASSERT_LE(std::abs(outputs[i] - exact) / ulp, bound) << function.name << " of " << inputs[i];
     }
   }
 }
 
-TEST_P(Numerics, FastFunctionsStayWithin4Ulp) {
+TEST_P(Numerics, FastFunctionsStayWithinTheirBounds) {
   const auto check = [] {
-    expect_within_4_ulp<float>(device());
-    expect_within_4_ulp<double>(device());
+    expect_within_bounds<float>(device());
+    expect_within_bounds<double>(device());
   };
   device().is_cpu() ? for_each_instruction_set(check) : check();
 }

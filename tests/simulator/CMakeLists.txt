@@ -1,8 +1,6 @@
 # Added by cuda/CMakeLists.txt, with or without the tests: the simulator is part of a simulated library. Its own tests
 # are in self_test/.
 
-find_package(Boost REQUIRED COMPONENTS context GLOBAL)
-
 sheaf_layer(simulator cublas.cc devices.cc grid.cc libraries.cc machine.cc memory.cc streams.cc)
 if(SHEAF_HAS_NCCL)
   target_sources(sheaf_simulator PRIVATE nccl.cc)

@@ -1,7 +1,10 @@
 // The runtime's calls about devices and errors.
 
+#include <cuda.h>
+
 #include <utility>
 
+#include "tests/simulator/libraries.h"
 #include "tests/simulator/machine.h"
 
 using namespace sheaf::simulator;
@@ -13,7 +16,15 @@ bool exists(int device) { return device >= 0 && device < machine().devices; }
 /// Neighbouring pairs are peers, so that both kinds of copy occur.
 bool are_peers(int a, int b) { return a != b && a / 2 == b / 2; }
 
+CUresult context_state(CUdevice device, unsigned* /*flags*/, int* is_active) {
+  const auto lock = lock_machine();
+  *is_active = machine().has_context[device] ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
+
+Symbols sheaf::simulator::driver_symbols() { return {SHEAF_EXPORT(cuDevicePrimaryCtxGetState, context_state)}; }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -30,7 +41,16 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (!exists(device)) return last_error = cudaErrorInvalidDevice;
+  const auto lock = lock_machine();
   current_device = device;
+  machine().has_context[device] = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  if (!exists(device)) return last_error = cudaErrorInvalidDevice;
+  *properties = {};
+  properties->uuid.bytes[15] = static_cast<char>(device);
   return cudaSuccess;
 }
 

@@ -13,6 +13,7 @@ SharedLibrary::SharedLibrary(std::string file, const char* remedy) : file_(std::
 
 void* SharedLibrary::address_of(const char* name) const {
   simulator::Symbols symbols = simulator::cublas_symbols();
+  symbols.merge(simulator::driver_symbols());
 #ifdef SHEAF_HAS_NCCL
   symbols.merge(simulator::nccl_symbols());
 #endif

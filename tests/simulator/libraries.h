@@ -8,6 +8,7 @@ namespace sheaf::simulator {
 using Symbols = std::map<std::string_view, void*>;
 
 Symbols cublas_symbols();
+Symbols driver_symbols();
 Symbols nccl_symbols();
 
 /// An entry of Symbols. The cast holds the stand-in to the type in the library's header.

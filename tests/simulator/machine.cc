@@ -60,6 +60,11 @@ void inject(Failure failure, int after, int times) {
   injections[static_cast<int>(failure)] = {after, times};
 }
 
+int set_nccl_version(int version) {
+  const auto lock = lock_machine();
+  return std::exchange(machine().nccl_version, version);
+}
+
 Counters counters() {
   const auto lock = lock_machine();
   return machine().counters;

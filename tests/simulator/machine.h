@@ -21,6 +21,8 @@ struct Machine {
   Counters counters;
   /// Not cudaSuccess once a kernel has crashed there.
   cudaError_t health[max_devices];
+  bool has_context[max_devices] = {};
+  int nccl_version = 22809;
 };
 
 Machine& machine();
@@ -34,6 +36,7 @@ inline thread_local cudaError_t last_error = cudaSuccess;
 template <class Call>
 cudaError_t runtime_call(Call call) {
   const auto lock = lock_machine();
+  machine().has_context[current_device] = true;
   const cudaError_t health = machine().health[current_device], status = health == cudaSuccess ? call() : health;
   if (status != cudaSuccess && status != cudaErrorNotReady) last_error = status;
   return status;

@@ -242,6 +242,12 @@ ncclResult_t abort_rank(ncclComm_t comm) {
   return ncclSuccess;
 }
 
+ncclResult_t get_version(int* version) {
+  const auto lock = lock_machine();
+  *version = machine().nccl_version;
+  return ncclSuccess;
+}
+
 const char* error_string(ncclResult_t result) {
   return result == ncclSystemError ? "injected NCCL failure" : "a call broke NCCL's rules";
 }
@@ -249,15 +255,11 @@ const char* error_string(ncclResult_t result) {
 }  // namespace
 
 Symbols nccl_symbols() {
-  return {SHEAF_EXPORT(ncclGetUniqueId, make_id),
-          SHEAF_EXPORT(ncclCommInitRankConfig, join),
-          SHEAF_EXPORT(ncclCommGetAsyncError, get_state),
-          SHEAF_EXPORT(ncclCommAbort, abort_rank),
-          SHEAF_EXPORT(ncclGetErrorString, error_string),
-          SHEAF_EXPORT(ncclGroupStart, group_start),
-          SHEAF_EXPORT(ncclGroupEnd, group_end),
-          SHEAF_EXPORT(ncclBroadcast, broadcast),
-          SHEAF_EXPORT(ncclReduce, reduce),
+  return {SHEAF_EXPORT(ncclGetVersion, get_version),  SHEAF_EXPORT(ncclGetUniqueId, make_id),
+          SHEAF_EXPORT(ncclCommInitRankConfig, join), SHEAF_EXPORT(ncclCommGetAsyncError, get_state),
+          SHEAF_EXPORT(ncclCommAbort, abort_rank),    SHEAF_EXPORT(ncclGetErrorString, error_string),
+          SHEAF_EXPORT(ncclGroupStart, group_start),  SHEAF_EXPORT(ncclGroupEnd, group_end),
+          SHEAF_EXPORT(ncclBroadcast, broadcast),     SHEAF_EXPORT(ncclReduce, reduce),
           SHEAF_EXPORT(ncclAllReduce, all_reduce)};
 }
 

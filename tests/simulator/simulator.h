@@ -42,6 +42,9 @@ enum class Failure {
 /// Lets `after` chances pass, and then fails `times` in a row. `times = 0` takes it back.
 void inject(Failure failure, int after = 0, int times = 1);
 
+/// What ncclGetVersion gives, such as 22602 for 2.26.2. Returns the version that it replaces.
+int set_nccl_version(int version);
+
 /// Totals over all devices.
 struct Counters {
   /// Kernels, products, CUB's algorithms and graphs. Work counts when it is captured, and not when it is replayed.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "tests/simulator/memory.h"
@@ -51,10 +52,17 @@ cudaError_t health_of(Mark mark) {
   return mark.stream != nullptr ? machine().health[mark.stream->device] : cudaSuccess;
 }
 
+/// Only a collective can hold work up. The wait then lets go of the machine, so that another thread can end it.
 cudaError_t block_until(Mark mark) {
   require(!is_capturing_here(), "the host waited for a stream or an event during a capture");
-  require(run_until(mark), "the host waits for a collective that has failed, and would hang");
-  return health_of(mark);
+  const auto start = std::chrono::steady_clock::now();
+  while (true) {
+    const cudaError_t status = runtime_call([&] { return run_until(mark) ? health_of(mark) : cudaErrorNotReady; });
+    if (status != cudaErrorNotReady) return status;
+    require(std::chrono::steady_clock::now() - start < std::chrono::seconds(30),
+            "the host waits for a collective that has failed, and would hang");
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 // Work is never ready when first asked about. Asking again counts as waiting, or a polling loop would never end.
@@ -85,6 +93,7 @@ cudaError_t adopt(Resource** result, Resource* made) {
 template <class Resource>
 cudaError_t destroy(Resource* resource) {
   const auto lock = lock_machine();
+  machine().has_context[current_device] = true;
   delete resource;
   --machine().counters.resources;
   return cudaSuccess;
@@ -164,10 +173,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return runtime_call([&] {
-    ++machine().counters.synchronisations;
-    return block_until(end_of(stream));
-  });
+  auto lock = lock_machine();
+  ++machine().counters.synchronisations;
+  const Mark end = end_of(stream);
+  lock.unlock();
+  return block_until(end);
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
@@ -217,10 +227,11 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return runtime_call([&] {
-    machine().counters.synchronisations += is_reached(event->mark) ? 0 : 1;
-    return block_until(event->mark);
-  });
+  auto lock = lock_machine();
+  const Mark mark = event->mark;
+  machine().counters.synchronisations += is_reached(mark) ? 0 : 1;
+  lock.unlock();
+  return block_until(mark);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
