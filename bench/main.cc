@@ -1,6 +1,8 @@
 // Takes Google Benchmark's flags. With SHEAF_BENCH_RECORD set to a folder, each workload also saves its inputs and
 // results there, for the peers to be checked against.
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
 
 #include "bench/workloads.h"
@@ -20,18 +22,26 @@ void add_tensors(const Value& value, TensorDict& results) {
 
 }  // namespace
 
-void Run::warm_up(const std::function<Value()>& step, const TensorDict& inputs) const {
+int Run::warm_up(const std::function<Value()>& step, const TensorDict& inputs) const {
   const char* folder = std::getenv("SHEAF_BENCH_RECORD");  // NOLINT(concurrency-mt-unsafe)
   TensorDict record = folder != nullptr ? TensorDict({{"inputs", inputs.detach().clone()}}) : TensorDict(), results;
   // The second loss of a training step depends on the first's gradients and update.
   step();
   const Value result = step();
+  if (folder != nullptr) {
+    add_tensors(result, results);
+    save(record.set("results", results), folder + ("/" + name + ".safetensors"));
+  }
+  if (device.is_cpu()) return 1;
+
   // A CapturedStep has yet to record itself.
-  for (int i = 0; device.is_cuda() && i < 3; ++i) step();
+  for (int i = 0; i < 2; ++i) step();
   synchronize(device);
-  if (folder == nullptr) return;
-  add_tensors(result, results);
-  save(record.set("results", results), folder + ("/" + name + ".safetensors"));
+  const auto start = std::chrono::steady_clock::now();
+  step();
+  synchronize(device);
+  const std::chrono::duration<double> once = std::chrono::steady_clock::now() - start;
+  return static_cast<int>(std::clamp(std::chrono::milliseconds(20) / once, 1.0, 100.0));
 }
 
 void add(const std::string& name, const std::vector<Shape>& sizes, const std::function<void(const Run&)>& workload,

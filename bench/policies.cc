@@ -64,11 +64,12 @@ void train(const Run& run, const nn::Sequential& weights, const auto& policy, bo
     return loss;
   };
   TensorDict inputs = weights.state_dict();
+  inputs.set("obs", obs).set("action", action);
   CapturedStep captured(run.device, [&](TensorDict& td) { td.set("loss", step()); });
   if (is_captured) {
-    run.measure([&] { return captured(); });
+    run.measure([&] { return captured(); }, inputs);
   } else {
-    run.measure(step, inputs.set("obs", obs).set("action", action));
+    run.measure(step, inputs);
   }
   // The first layer's input needs no gradient.
   run.count_flops(3 * forward_flops(run) - 2 * run.size.numel() * observations);

@@ -18,8 +18,7 @@ struct Run {
   /// must return what `step` does.
   template <class Step>
   void measure(const Step& step, const TensorDict& inputs = {}) const {
-    warm_up([&]() -> Value { return std::unwrap_ref_decay_t<decltype(step())>(step()); }, inputs);
-    const int batch = device.is_cuda() ? 100 : 1;
+    const int batch = warm_up([&]() -> Value { return std::unwrap_ref_decay_t<decltype(step())>(step()); }, inputs);
     while (state.KeepRunningBatch(batch)) {
       for (int i = 0; i < batch; ++i) benchmark::DoNotOptimize(step());
       if (device.is_cuda()) synchronize(device);
@@ -34,7 +33,8 @@ struct Run {
     state.counters["FLOP"] = {static_cast<double>(flops), benchmark::Counter::kIsIterationInvariantRate};
   }
 
-  void warm_up(const std::function<Value()>& step, const TensorDict& inputs) const;
+  /// Returns how many steps to queue between two waits: enough to hide the wait, but only one that is slow.
+  int warm_up(const std::function<Value()>& step, const TensorDict& inputs) const;
 
   benchmark::State& state;
   std::string name;

@@ -7,7 +7,7 @@ target_link_libraries(sheaf_testing PUBLIC sheaf::sheaf GTest::gtest fmt::fmt ra
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(sheaf_testing PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 sheaf_warnings(sheaf_testing)
-target_link_libraries(sheaf_testing PRIVATE hwy::hwy)
+target_link_libraries(sheaf_testing PRIVATE sheaf::hwy)
 target_compile_definitions(sheaf_testing PRIVATE $<TARGET_PROPERTY:sheaf_cpu,COMPILE_DEFINITIONS>)
 
 file(GLOB_RECURSE fixtures CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fixtures/*)
@@ -26,6 +26,7 @@ endfunction()
 
 include(GoogleTest)
 add_subdirectory(files)
+add_subdirectory(kit)
 add_subdirectory(nn)
 add_subdirectory(ops)
 add_subdirectory(package)

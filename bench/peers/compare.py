@@ -13,6 +13,7 @@ from pathlib import Path
 CORES = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {max(CORES)})
 
+import chart  # noqa: E402
 import footprint  # noqa: E402
 import pendulum  # noqa: E402
 import rows  # noqa: E402
@@ -40,7 +41,7 @@ def main(builds: Path, chosen: list[str]) -> None:
     print(rows.comparison(compared), flush=True)
     if chosen:
         return
-    rows.draw_chart(compared, out / "performance.svg")
+    chart.draw(compared, out / "performance.svg")
 
     has_cuda = "SHEAF_GPU_BACK_END:INTERNAL=cuda" in (builds / "release/CMakeCache.txt").read_text()
     cuda = footprint.configure(builds / "release", out / "cuda") if has_cuda else None

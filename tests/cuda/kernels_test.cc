@@ -3,6 +3,7 @@
 #include <sheaf/random.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "core/kernels/scalar_functors.h"
 #include "core/tensor/impl.h"
@@ -42,8 +43,11 @@ class Kernels : public OnGpu {
  protected:
   Kernels() { manual_seed(0); }
 
-  /// More items than the grid has threads, with an odd tail.
-  static std::int64_t many() { return cu::Gpu::of(device()).most_blocks() * 256 + 77; }
+  /// More items than the grid has threads, with an odd tail. The kit asks for fewer under its slowest tool.
+  static std::int64_t many() {
+    const bool are_few_enough = std::getenv("SHEAF_TEST_FEW_BLOCKS") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+    return (are_few_enough ? 64 : cu::Gpu::of(device()).most_blocks()) * 256 + 77;
+  }
 
   static testing::AssertionResult agree(const Tensors& inputs, Tolerance tolerance,
                                         const std::function<Tensor(const Tensors&)>& compute) {
