@@ -3,7 +3,7 @@ sheaf_public_headers(include)
 # tools/fuzz replaces the host pool with an instrumented one, so it is in no unit.
 sheaf_layer(core tensor/host_pool.cc)
 sheaf_unit(sheaf_core tensors.cc
-  fail.cc observers.cc suggest.cc
+  observers.cc suggest.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
   backend/activate.cc backend/loop.cc backend/runtime.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc

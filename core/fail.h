@@ -12,12 +12,10 @@
 
 namespace sheaf::detail {
 
-[[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args arguments);
-
 /// Throws an Error. A message reads "op: the rule, the actual values; the remedy".
 template <class... Args>
-[[noreturn, gnu::cold]] void fail(fmt::format_string<const Args&...> format, const Args&... arguments) {
-  throw_formatted(format, fmt::make_format_args(arguments...));
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> format, const Args&... arguments) {
+  throw Error(fmt::format(format, arguments...));
 }
 
 /// Runs `call`, and gives any Error the message `reword(its own)`. An OutOfMemoryError passes as it is, so that the
