@@ -36,6 +36,8 @@ GoesOnAfterACrash() {
   reports 'ops_test: 1 passed, 1 failed.*SIGSEGV' '^ +Suite.First/cuda' 'ok +nn_test' '^nccl: ok' '^Verdict: FAILED'
   run_with race 1 "$out"
   reports 'FAILED +racecheck' 'ok +memcheck'
+  run_with crash-at-exit 1 "$out" sanitizer
+  reports 'FAILED +memcheck'
   run_with no-learning 1 "$out"
   reports 'FAILED +PPO learns' '^tests: ok'
 }
@@ -63,6 +65,8 @@ NamesWhatDidNotRun() {
   reports '^Verdict: INCOMPLETE.*: nccl\.'
   run_with no-torch 3 "$out"
   reports 'NOT RUN +beside PyTorch: it has no PyTorch' '^Verdict: INCOMPLETE.*: bench\.'
+  run_with broken-sanitizer 3 "$out"
+  reports 'could not start the tests' '^Verdict: INCOMPLETE.*: sanitizer\.'
   run_with skip 3 "$out"
   reports '^Verdict: INCOMPLETE.*: tests\.'
   run_with none 3 "$out" bench smoke

@@ -36,7 +36,8 @@ case ${0##*/} in
     ;;
   compute-sanitizer)
     [[ $SHEAF_GPU_CACHE == off ]] || exit 2
-    one_test Suite.First/cuda
+    [[ $FAULT == broken-sanitizer ]] || one_test Suite.First/cuda
+    if [[ $FAULT =~ broken-sanitizer|crash-at-exit ]]; then echo "========= Error: process didn't terminate successfully"; fi
     [[ $FAULT != race || $2 != racecheck ]]
     ;;
   nvidia-smi) echo 1.2.3 ;;

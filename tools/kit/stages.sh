@@ -99,7 +99,12 @@ stage_sanitizer() {
       record FAILED "$tool" "it reported a fault, and then the time ran out"
     elif grep -q 'Device not supported' "$log"; then
       record "NOT RUN" "$tool" "compute-sanitizer does not support this device"
+    elif [[ -z $(started_tests) ]]; then
+      record "NOT RUN" "$tool" "compute-sanitizer could not start the tests"
+      tail -n 3 "$log" | cut -c 1-300 | quote
     else
+      # It can exit with 0 when its program has crashed.
+      if ((status == 0)) && grep -q "didn't terminate successfully" "$log"; then status=1; fi
       record_tests "$tool"
     fi
   done
