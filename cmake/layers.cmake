@@ -33,7 +33,7 @@ function(sheaf_public_headers folder)
 endfunction()
 
 # Compiles sources into the library, as the object library sheaf_<name>. Internal headers go by their path from the
-# root, as in "core/fail.h".
+# root, as in "core/base/fail.h".
 function(sheaf_layer name)
   add_library(sheaf_${name} OBJECT ${ARGN})
   target_include_directories(sheaf_${name} PRIVATE

@@ -1,23 +1,23 @@
 sheaf_public_headers(include)
 
 # tools/fuzz replaces the host pool with an instrumented one, so it is in no unit.
-sheaf_layer(core tensor/host_pool.cc)
+sheaf_layer(core base/host_pool.cc)
 sheaf_unit(sheaf_core tensors.cc
-  observers.cc suggest.cc
+  base/device.cc base/dtype.cc base/shape.cc base/storage.cc base/suggest.cc
+  jobs/kinds.cc jobs/loop.cc jobs/submit.cc
+  tensor/impl.cc tensor/tensor.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
-  backend/activate.cc backend/loop.cc backend/runtime.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
-  ops/multinomial.cc ops/pinned.cc ops/random.cc ops/reductions.cc ops/row_copier.cc ops/scans.cc ops/search.cc
-  ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
-  tensor/device.cc tensor/dtype.cc tensor/impl.cc tensor/methods.cc tensor/print.cc
-  tensor/replica.cc tensor/shape.cc tensor/tensor.cc)
+  ops/methods.cc ops/multinomial.cc ops/pinned.cc ops/print.cc ops/random.cc ops/reductions.cc ops/row_copier.cc
+  ops/scans.cc ops/search.cc ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
+  ops/fused/cells.cc ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc)
 sheaf_unit(sheaf_core trees.cc
-  borrow/blob.cc borrow/dlpack.cc
-  capture/captured_step.cc capture/recording.cc capture/trace.cc
-  profiler/profile.cc profiler/profiled_backend.cc profiler/timer.cc
+  value/containers.cc value/print.cc value/value.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/rows.cc
   tensordict/tree.cc
-  value/containers.cc value/print.cc value/value.cc)
+  borrow/blob.cc borrow/dlpack.cc
+  program/captured_step.cc program/recording.cc program/trace.cc
+  profiler/profile.cc profiler/timer.cc)
 # Apart, so that a program that opens no file links neither these nor libzip.
 sheaf_unit(sheaf_core files.cc
   files/array.cc files/file.cc files/json.cc files/load.cc files/npy.cc files/npy_header.cc files/npz.cc
@@ -26,7 +26,7 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
-  cpu/cpu_backend.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/backend.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc

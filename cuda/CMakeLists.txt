@@ -6,7 +6,7 @@ sheaf_public_headers(include)
 set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/no_nccl.cc)
 if(SHEAF_GPU_BACK_END STREQUAL "none")
   sheaf_layer(no_cuda)
-  sheaf_unit(sheaf_no_cuda no_cuda.cc ${PROJECT_SOURCE_DIR}/core/backend/no_cuda.cc no_nvtx.cc no_streams.cc ${SHEAF_NCCL_SOURCE})
+  sheaf_unit(sheaf_no_cuda stubs.cc no_cuda.cc no_nvtx.cc ${SHEAF_NCCL_SOURCE})
   return()
 endif()
 
@@ -29,7 +29,7 @@ endif()
 sheaf_layer(cuda)
 sheaf_unit(sheaf_cuda kernels.cu ${kernels})
 sheaf_unit(sheaf_cuda cuda.cc
-  allocator.cc borrowed.cc check.cc contexts.cc cuda_backend.cc events.cc gemm.cc gpu_state.cc graph.cc pinned.cc
+  allocator.cc backend.cc borrowed.cc check.cc contexts.cc events.cc gemm.cc gpu_state.cc graph.cc pinned.cc
   queue.cc staging.cc streams.cc ${nvtx} ${SHEAF_NCCL_SOURCE} ${loader})
 target_link_libraries(sheaf_cuda PRIVATE sheaf_cuda_headers)
 

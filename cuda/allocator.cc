@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/annotations.h"
 #include "cuda/gpu_state.h"
 
@@ -162,26 +162,22 @@ void Allocator::take_back(Pool& current, Block& block) noexcept {
   if (current.is_private && &home != &current) return current.frozen.push_back(&block);
   in_use_ -= block.capacity;
   if (home.is_private || home.stream == current.stream) return shelve(block, current.stream);
-  try {
+  const bool is_queued = unless_lost([&] {
     const DeviceGuard guard(gpu_.index());
     OwnedEvent done = make_event();
     check("release", cudaEventRecord(done.get(), current.stream));
     stragglers_.push_back({&block, std::move(done)});
-  } catch (const Error&) {
-    // Only a lost device fails here. Nothing more will run on it, and the next op says so.
-    shelve(block, current.stream);
-  }
+  });
+  if (!is_queued) shelve(block, current.stream);
 }
 
 // Not through `Gpu::wait`, which would hand a failed collective's one error to a caller that cannot throw it.
 void Allocator::discard(Pool& current, Block& block) noexcept {
-  try {
+  unless_lost([&] {
     const DeviceGuard guard(gpu_.index());
     for (const Pool* user : {&current, &open_home(block)}) check("release", cudaStreamSynchronize(user->stream));
     check("release", cudaFree(block.data));
-  } catch (const Error&) {
-    // Only a lost device fails here. Nothing more will run on it, and the next op says so.
-  }
+  });
   in_use_ -= block.capacity;
   reserved_ -= block.capacity;
   blocks_.erase(blocks_.find(block.data));

@@ -1,7 +1,7 @@
 // Device memory that is not sheaf's.
 
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/queue.h"
 
 namespace sheaf::detail {
@@ -22,15 +22,13 @@ void after_queued_work(Device device, std::function<void()> release) noexcept {
   if (Pool* capture = StreamScope::capture()) {
     return capture->loans.push_back([device, release = std::move(release)] { after_queued_work(device, release); });
   }
-  try {
+  unless_lost([&] {
     const Queue queue(device);
     // Other threads' work is on the device's own stream.
     if (&queue.pool != &queue.gpu.allocator().own_pool())
       queue.gpu.wait("release", queue.gpu.allocator().own_pool().stream);
     queue.gpu.wait("release", queue.stream);
-  } catch (const Error&) {
-    // Only a lost device fails here. Nothing more will run on it, and the next op says so.
-  }
+  });
   release();
 }
 

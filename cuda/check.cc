@@ -1,6 +1,6 @@
 #include "cuda/check.h"
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail::cu {
 namespace {

@@ -4,6 +4,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "sheaf/error.h"
+
 namespace sheaf::detail::cu {
 
 /// Throws an Error, or an OutOfMemoryError, that names `op` and the current device.
@@ -17,6 +19,15 @@ inline void check(const char* op, cudaError_t status) {
 inline bool succeeded(cudaError_t status) noexcept {
   if (status != cudaSuccess) cudaGetLastError();
   return status == cudaSuccess;
+}
+
+/// For code that cannot throw. Only a lost device fails there: nothing more will run on it, and the next op says so.
+bool unless_lost(const auto& work) noexcept {
+  try {
+    return work(), true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 /// Whether the result of a query says that the work is done.

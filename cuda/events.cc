@@ -1,7 +1,7 @@
 // gpu::Event, and the timer's events.
 
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
 

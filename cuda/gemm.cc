@@ -6,11 +6,11 @@
 #include <mutex>
 #include <vector>
 
-#include "core/fail.h"
+#include "core/base/context.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "core/kernels/elementwise-inl.h"
-#include "core/profiler/profile.h"
 #include "cuda/cublas_table.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
 
@@ -62,17 +62,17 @@ class Product {
     check(api_.cublasSetStream_v2(handles_.plain, queue_.stream));
     // Setting the stream drops the workspace.
     check(api_.cublasSetWorkspace_v2(handles_.plain, queue_.pool.workspace, workspace_bytes_));
-    if (is_observed()) count_launch("cuBLAS");
+    notify(&Observer::on_launch, "cuBLAS", false);
     const Matrix &a = job_.a, &b = job_.b;
     if (job_.batch == 1) {
       return check(api_.cublasGemmEx_64(handles_.plain, operation(b), operation(a), job_.n, job_.m, job_.k,
                                         factor(true), b.data, type_, b.ld, a.data, type_, a.ld, factor(accumulate),
-                                        job_.c, type_, job_.n, compute_, CUBLAS_GEMM_DEFAULT));
+                                        job_.c.data, type_, job_.n, compute_, CUBLAS_GEMM_DEFAULT));
     }
     check(api_.cublasGemmStridedBatchedEx_64(handles_.plain, operation(b), operation(a), job_.n, job_.m, job_.k,
                                              factor(true), b.data, type_, b.ld, b.batch_stride, a.data, type_, a.ld,
-                                             a.batch_stride, factor(accumulate), job_.c, type_, job_.n, job_.m * job_.n,
-                                             job_.batch, compute_, CUBLAS_GEMM_DEFAULT));
+                                             a.batch_stride, factor(accumulate), job_.c.data, type_, job_.n,
+                                             job_.m * job_.n, job_.batch, compute_, CUBLAS_GEMM_DEFAULT));
   }
 
   /// Returns false, having queued nothing, when cuBLASLt has no kernel for these shapes and alignments.
@@ -93,11 +93,11 @@ class Product {
     if (status == CUBLAS_STATUS_SUCCESS) {
       if (found == 0 || choice.state != CUBLAS_STATUS_SUCCESS) return false;
       status = api_.cublasLtMatmul(handles_.lt, &description, factor(true), job_.b.data, &b, job_.a.data, &a,
-                                   factor(false), job_.c, &c, job_.c, &c, &choice.algo, queue_.pool.workspace,
+                                   factor(false), job_.c.data, &c, job_.c.data, &c, &choice.algo, queue_.pool.workspace,
                                    workspace_bytes_, queue_.stream);
     }
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
-    if (status == CUBLAS_STATUS_SUCCESS && is_observed()) count_launch("cuBLASLt");
+    if (status == CUBLAS_STATUS_SUCCESS) notify(&Observer::on_launch, "cuBLASLt", false);
     return status == CUBLAS_STATUS_SUCCESS;
   }
 
@@ -138,7 +138,7 @@ class Product {
     set(CUBLASLT_MATMUL_DESC_TRANSA, operation(job_.b));
     set(CUBLASLT_MATMUL_DESC_TRANSB, operation(job_.a));
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, job_.bias);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, job_.bias.data);
     return result;
   }
 
@@ -153,8 +153,8 @@ class Product {
     // Unless told, the heuristic assumes 256 bytes, which a view need not have.
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(job_.b.data));
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(job_.a.data));
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(job_.c));
-    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(job_.c));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(job_.c.data));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(job_.c.data));
     return result;
   }
 
@@ -178,27 +178,27 @@ class Product {
 };
 
 /// Copies the bias to every row of the result.
-Loop bias_rows(const Gemm& job) {
-  Loop loop(job.device, {job.m, job.n});
-  loop.operands[loop.count++] = {job.c, job.dtype, {job.n, 1}, 0, 0};
-  loop.operands[loop.count++] = {const_cast<void*>(job.bias), job.dtype, {0, 1}, 0, 0};
-  loop.simplify();
-  return loop;
+Map bias_rows(const Gemm& job) {
+  Map copy{MapOp::copy, compute_type(job.dtype), Loop(job.device, {job.m, job.n})};
+  copy.loop.operands[copy.loop.count++] = {job.c, job.dtype, {job.n, 1}, 0, 0};
+  copy.loop.operands[copy.loop.count++] = {job.bias, job.dtype, {0, 1}, 0, 0};
+  copy.loop.simplify();
+  return copy;
 }
 
 }  // namespace
 
-void CudaBackend::gemm(const Gemm& job) {
+void run(const Gemm& job) {
   Product product(job);
-  if (job.bias == nullptr) {
+  if (job.bias.data == nullptr) {
     product.multiply(job.accumulate);
   } else if (!product.multiply_with_bias()) {
     // The bias goes in first, so that the sum is rounded once, as it is in the epilogue.
-    map(MapOp::copy, compute_type(job.dtype), bias_rows(job));
+    run(bias_rows(job));
     product.multiply(true);
   }
   // cuBLASLt has no tanh, and does not promise that its ReLU keeps NaN.
-  activate(*this, job);
+  if (job.activation != Activation::none) run(job.activation_pass());
 }
 
 }  // namespace sheaf::detail::cu

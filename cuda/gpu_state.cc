@@ -4,7 +4,7 @@
 #include <atomic>
 #include <thread>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail::cu {
 namespace {

@@ -1,6 +1,6 @@
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
-#include "core/profiler/profile.h"
+#include "core/base/context.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/queue.h"
 
 namespace sheaf::detail {
@@ -17,10 +17,10 @@ class CudaGraph final : public Graph {
     executable_.reset(executable);
   }
 
-  void launch() const override {
+  void launch() const {
     const Queue queue(device_);
     check(op, cudaGraphLaunch(executable_.get(), queue.stream));
-    if (is_observed()) count_launch("CUDA graph");
+    notify(&Observer::on_launch, "CUDA graph", false);
   }
 
  private:
@@ -53,6 +53,9 @@ class CudaGraph final : public Graph {
 };
 
 }  // namespace
+
+void run(const Replay& job) { static_cast<const CudaGraph*>(job.graph)->launch(); }
+
 }  // namespace cu
 
 std::unique_ptr<Graph> capture_graph(Device device, const std::function<void()>& work) {

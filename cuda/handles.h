@@ -5,13 +5,14 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/base/immovable.h"
 #include "cuda/check.h"
 #include "cuda/contexts.h"
 
 namespace sheaf::detail::cu {
 
 /// Makes a device current, and then gives the thread back the one that it had, unless that would make a context there.
-class DeviceGuard {
+class DeviceGuard : Immovable {
  public:
   explicit DeviceGuard(int device) {
     check("cudaGetDevice", cudaGetDevice(&previous_));
@@ -22,8 +23,6 @@ class DeviceGuard {
   ~DeviceGuard() {
     if (goes_back_) succeeded(cudaSetDevice(previous_));
   }
-  DeviceGuard(const DeviceGuard&) = delete;
-  DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
   int previous_ = 0;

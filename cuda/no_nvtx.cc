@@ -1,6 +1,6 @@
 // In a build without NVTX's header, no tool can be listening.
 
-#include "core/backend/gpu_services.h"
+#include "core/jobs/backend.h"
 
 namespace sheaf::detail {
 

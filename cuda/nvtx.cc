@@ -2,7 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include "core/backend/gpu_services.h"
+#include "core/jobs/backend.h"
 
 namespace sheaf::detail {
 

@@ -3,9 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
-#include "core/tensor/impl.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/queue.h"
 
 namespace sheaf::detail {
@@ -58,7 +57,7 @@ class PinnedCache {
 
 }  // namespace
 
-void PendingCopies::add(cudaStream_t stream, Tensor pinned) {
+void PendingCopies::add(cudaStream_t stream, std::shared_ptr<void> pinned) {
   OwnedEvent done = make_event();
   check("copy_", cudaEventRecord(done.get(), stream));
   const std::lock_guard lock(mutex_);
@@ -88,19 +87,6 @@ bool is_pinned_memory(const void* data) {
   cu::prefer_existing_context();
   cudaPointerAttributes found{};
   return cu::succeeded(cudaPointerGetAttributes(&found, data)) && found.type == cudaMemoryTypeHost;
-}
-
-void queue_copy(Direction direction, Device device, void* on_gpu, Tensor pinned) {
-  const bool is_upload = direction == Direction::to_gpu;
-  const char* op = is_upload ? "copy to a GPU" : "copy to the host";
-  const cu::Queue queue(device);
-  queue.refuse_capture(op);
-  queue.gpu.pending_copies().collect();
-  const TensorImpl& host = impl(pinned);
-  const std::size_t bytes = static_cast<std::size_t>(host.numel) * element_size(host.dtype);
-  cu::check(op, is_upload ? cudaMemcpyAsync(on_gpu, host.data, bytes, cudaMemcpyHostToDevice, queue.stream)
-                          : cudaMemcpyAsync(host.data, on_gpu, bytes, cudaMemcpyDeviceToHost, queue.stream));
-  queue.gpu.pending_copies().add(queue.stream, std::move(pinned));
 }
 
 }  // namespace sheaf::detail

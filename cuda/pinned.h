@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "cuda/handles.h"
-#include "sheaf/tensor.h"
 
 namespace sheaf::detail::cu {
 
@@ -14,14 +13,14 @@ namespace sheaf::detail::cu {
 class PendingCopies {
  public:
   /// For the copy that `stream` holds last. The device is current.
-  void add(cudaStream_t stream, Tensor pinned);
+  void add(cudaStream_t stream, std::shared_ptr<void> pinned);
   /// Lets go of the oldest, as far as they are done.
   void collect();
 
  private:
   struct Copy {
     OwnedEvent done;
-    Tensor pinned;
+    std::shared_ptr<void> pinned;
   };
 
   std::mutex mutex_;

@@ -1,59 +1,55 @@
 #include "cuda/queue.h"
 
-#include "core/backend/backend.h"
-#include "core/fail.h"
-#include "core/profiler/profile.h"
+#include "core/base/context.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail {
 namespace {
 
 /// Hands `pool`'s blocks to its outer pool, once the work that `last_user` holds is done.
 void join(cu::Gpu& gpu, cu::Pool& pool, cudaStream_t last_user) noexcept {
-  try {
-    gpu.order(last_user, gpu, pool.outer->stream);
-  } catch (const Error&) {
-    // Only a lost device fails here. Nothing more will run on it, and the next op says so.
-  }
+  cu::unless_lost([&] { gpu.order(last_user, gpu, pool.outer->stream); });
   gpu.allocator().close(pool);
 }
 
 }  // namespace
 
-StreamScope::StreamScope(cu::Gpu& gpu, cudaStream_t stream) : gpu_(gpu), outer_(stream_scope) {
+StreamScope::StreamScope(cu::Gpu& gpu, cudaStream_t stream) : gpu_(gpu), outer_(thread_context.streams) {
   cu::Pool& outer = current_pool(gpu);
   gpu.order(outer.stream, gpu, stream);
   pool_ = gpu.allocator().open(outer, stream, false);
-  stream_scope = this;
+  thread_context.streams = this;
 }
 
 StreamScope::StreamScope(const cu::PrivatePool& capture)
-    : gpu_(capture.gpu()), pool_(capture.pool().shared_from_this()), outer_(stream_scope) {
-  stream_scope = this;
+    : gpu_(capture.gpu()), pool_(capture.pool().shared_from_this()), outer_(thread_context.streams) {
+  thread_context.streams = this;
 }
 
 StreamScope::~StreamScope() {
-  stream_scope = outer_;
+  thread_context.streams = outer_;
   if (!pool_->is_private) join(gpu_, *pool_, pool_->stream);
 }
 
 cu::Pool& StreamScope::current_pool(cu::Gpu& gpu) {
-  for (const StreamScope* scope = stream_scope; scope != nullptr; scope = scope->outer_) {
+  for (const StreamScope* scope = thread_context.streams; scope != nullptr; scope = scope->outer_) {
     if (&scope->gpu_ == &gpu) return *scope->pool_;
   }
   return gpu.allocator().own_pool();
 }
 
 cu::Pool& StreamScope::pool_for_work(cu::Gpu& gpu) {
-  if (capture() != nullptr && &stream_scope->gpu_ != &gpu) {
+  if (capture() != nullptr && &thread_context.streams->gpu_ != &gpu) {
     fail("CapturedStep: the function uses cuda:{}, which a graph on cuda:{} cannot replay; do that outside the capture",
-         gpu.index(), stream_scope->gpu_.index());
+         gpu.index(), thread_context.streams->gpu_.index());
   }
   return current_pool(gpu);
 }
 
 // No scope opens inside a capture, so only the innermost can be one.
 cu::Pool* StreamScope::capture() {
-  return stream_scope != nullptr && stream_scope->pool_->is_private ? stream_scope->pool_.get() : nullptr;
+  const StreamScope* scope = thread_context.streams;
+  return scope != nullptr && scope->pool_->is_private ? scope->pool_.get() : nullptr;
 }
 
 namespace cu {
@@ -70,13 +66,24 @@ PrivatePool::~PrivatePool() {
 }
 
 void* Queue::allocate(std::size_t bytes) const {
-  if (is_observed()) count_allocation();
+  notify(&Observer::on_allocation);
   return gpu.allocator().allocate(pool, bytes);
 }
 
 void Queue::synchronize(const char* op) const {
   refuse_capture(op);
   gpu.wait(op, stream);
+  gpu.after_wait();
+}
+
+void Queue::download(void* to, const void* from, std::size_t bytes) const {
+  constexpr const char* op = "copy to the host";
+  refuse_capture(op);
+  // A copy to pageable memory may block, where no one could see a failed collective. It would also be left to land
+  // in memory that the caller has freed, if the wait for it threw.
+  if (gpu.check_watched()) synchronize(op);
+  check(op, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream));
+  check(op, cudaStreamSynchronize(stream));
   gpu.after_wait();
 }
 

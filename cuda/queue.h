@@ -14,12 +14,10 @@ namespace cu {
 
 /// The stream and the memory for capturing a graph. Keep it for as long as the graph, and launch the graph on the
 /// stream that is current when this is destroyed.
-class PrivatePool {
+class PrivatePool : Immovable {
  public:
   explicit PrivatePool(Device device);
   ~PrivatePool();
-  PrivatePool(const PrivatePool&) = delete;
-  PrivatePool& operator=(const PrivatePool&) = delete;
 
   Gpu& gpu() const { return gpu_; }
   Pool& pool() const { return *pool_; }
@@ -32,16 +30,14 @@ class PrivatePool {
 
 }  // namespace cu
 
-/// Redirects this thread's work on one GPU. Scopes form a stack, whose top is `stream_scope`.
-class StreamScope {
+/// Redirects this thread's work on one GPU. Scopes form a stack, whose top is in the ThreadContext.
+class StreamScope : Immovable {
  public:
   /// Forks `stream` from the current one, and joins it again at the end.
   StreamScope(cu::Gpu& gpu, cudaStream_t stream);
   /// For a capture, which runs nothing and so needs no ordering.
   explicit StreamScope(const cu::PrivatePool& capture);
   ~StreamScope();
-  StreamScope(const StreamScope&) = delete;
-  StreamScope& operator=(const StreamScope&) = delete;
 
   static cu::Pool& current_pool(cu::Gpu& gpu);
   /// As `current_pool`, for new work. Throws during a capture on another GPU, whose graph would leave that work out.
@@ -65,6 +61,8 @@ class Queue {
 
   /// Waits for the stream, and throws any fault that a kernel met.
   void synchronize(const char* op) const;
+  /// Copies to the host, and then does the same.
+  void download(void* to, const void* from, std::size_t bytes) const;
   /// Throws during a capture, for an op that a graph could not replay.
   void refuse_capture(const char* op) const;
   /// Memory for an op's own use.
@@ -80,13 +78,11 @@ class Queue {
 
 /// Device memory for the kernels that one op queues.
 template <class T>
-class Scratch {
+class Scratch : Immovable {
  public:
   Scratch(const Queue& queue, std::int64_t count)
       : queue_(queue), data_(queue.allocate(static_cast<std::size_t>(count) * sizeof(T))) {}
   ~Scratch() { queue_.gpu.allocator().release(queue_.pool, data_); }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
 
   T* data() const { return static_cast<T*>(data_); }
 

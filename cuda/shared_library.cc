@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail::cu {
 

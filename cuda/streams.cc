@@ -1,7 +1,7 @@
 // The streams and settings of <sheaf/gpu.h>.
 
-#include "core/capture/trace.h"
-#include "core/fail.h"
+#include "core/base/context.h"
+#include "core/base/fail.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
 
@@ -46,7 +46,7 @@ void set_memory_limit(Device device, std::size_t bytes) {
 void set_allow_tf32(bool allow) { is_tf32_allowed = allow; }
 
 bool allow_tf32() {
-  if (Trace* trace = Trace::current()) trace->note_flag({std::shared_ptr<void>(), &is_tf32_allowed});
+  notify(&Observer::on_flag, std::shared_ptr<const std::atomic<bool>>(std::shared_ptr<void>(), &is_tf32_allowed));
   return is_tf32_allowed;
 }
 

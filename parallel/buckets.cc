@@ -12,14 +12,6 @@ std::int64_t room_for(const TensorImpl& tensor) {
   return (tensor.numel / unit + (tensor.numel % unit != 0 || tensor.numel == 0 ? 1 : 0)) * unit;
 }
 
-Tensor part_of(const TensorImpl& flat, std::int64_t offset, const TensorImpl& model) {
-  void* data = flat.at(offset);
-  Ref<Storage> storage(new Storage(flat.device, data, static_cast<std::size_t>(model.numel) * element_size(model.dtype),
-                                   std::make_shared<Ref<Storage>>(flat.storage)));
-  return TensorAccess::adopt(
-      new TensorImpl(std::move(storage), data, model.dtype, model.shape, contiguous_strides(model.shape), false));
-}
-
 }  // namespace
 
 Buckets::Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& devices, std::size_t full_bytes)
@@ -39,7 +31,7 @@ Buckets::Buckets(const std::vector<Tensor>& tensors, const std::vector<Device>& 
       const TensorImpl& flat = impl(bucket.flat.emplace_back(zeros({size}, {dtype, device})));
       std::int64_t offset = 0;
       for (const std::size_t i : bucket.members) {
-        places_[i].push_back(part_of(flat, offset, impl(tensors[i])));
+        places_[i].push_back(place_in(flat.at(offset), flat.storage->hold(), tensors[i].shape(), dtype, device));
         offset += room_for(impl(tensors[i]));
       }
     }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "core/tensordict/tree.h"
 #include "parallel/rules.h"
 #include "parallel/scatter_gather.h"

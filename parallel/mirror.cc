@@ -11,7 +11,7 @@ Mirror::Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices, 
     : sources_(std::move(sources)), devices_(devices), options_(options), stamps_(sources_.size(), ~std::uint64_t{0}) {
   if (devices.size() > 1) values_ = Buckets(sources_, devices);
   for (std::size_t d = 0; d < devices.size(); ++d)
-    replicas_.push_back({devices[d], options.first_index + static_cast<int>(d), 1, {}});
+    replicas_.push_back({devices[d], options.first_index + static_cast<int>(d), {}});
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     for (std::size_t d = 0; d < devices.size(); ++d) {
       copies_.push_back(d == 0 ? detach(sources_[s]) : values_.place(s, d));
@@ -59,7 +59,8 @@ void Mirror::refresh(Communicator& communicator) {
     for (const std::size_t s : changed) values_.place(s, 0).copy_(sources_[s]);
     communicator.broadcast(flat);
     for (const std::size_t s : changed) {
-      for (std::size_t d = 1; d < devices_.size(); ++d) impl(copy(s, d)).storage->mark_changed();
+      // The broadcast names only the flat buffers, and each copy counts its own changes.
+      for (std::size_t d = 1; d < devices_.size(); ++d) lend(impl(copy(s, d)), Use::write);
       stamps_[s] = stamp(s);
     }
   }

@@ -22,13 +22,11 @@ struct MirrorOptions {
 ///
 /// The first device's copies share the sources' memory, but are leaves of their own, so that their gradients collect
 /// in the buckets like everyone's.
-class Mirror {
+class Mirror : Immovable {
  public:
   /// The sources are distinct, and on the first device.
   Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices, MirrorOptions options);
   ~Mirror();
-  Mirror(const Mirror&) = delete;
-  Mirror& operator=(const Mirror&) = delete;
 
   const std::vector<Tensor>& sources() const { return sources_; }
   /// False once a source has been moved or converted.

@@ -14,7 +14,7 @@
 #include <string>
 #include <thread>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/tensor/impl.h"
 #include "cuda/nccl_table.h"
 #include "cuda/queue.h"
@@ -86,7 +86,7 @@ struct Settings {
 };
 
 /// Holds all ranks for DataParallel, or one for a ProcessGroup.
-class NcclCommunicator final : public Communicator, public GpuCollectives, cu::Watched {
+class NcclCommunicator final : public Communicator, public GpuCollectives, cu::Watched, Immovable {
  public:
   NcclCommunicator(const std::vector<Device>& devices, const Settings& settings) : settings_(settings) {
     for (const Device device : devices) {
@@ -132,9 +132,6 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     abort_ranks();
   }
 
-  NcclCommunicator(const NcclCommunicator&) = delete;
-  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
-
   void broadcast(std::span<const Tensor> buffers) override {
     start_broadcast(buffers, 0);
     join();
@@ -172,7 +169,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   // As bytes, since NCCL has no bool.
   void start_broadcast(std::span<const Tensor> buffers, int root) {
     start("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
-      const std::size_t bytes = static_cast<std::size_t>(buffer.numel) * element_size(buffer.dtype);
+      const auto bytes = static_cast<std::size_t>(buffer.bytes());
       return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, root, rank.comm, rank.stream.get());
     });
   }
@@ -182,6 +179,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     const std::lock_guard lock(callers_);
     cu::Queue(ranks_[0].device).refuse_capture(op);
     for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
+    for (const Tensor& buffer : buffers) lend(impl(buffer), Use::update);
     on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i])); });
     for (const Rank& rank : ranks_) {
       const cu::Queue queue(rank.device);

@@ -1,6 +1,6 @@
 // Takes the place of the NCCL communicator in a build without NCCL's header.
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "parallel/communicator.h"
 #include "parallel/distributed/transport.h"
 

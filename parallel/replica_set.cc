@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "core/autograd/node.h"
-#include "core/backend/backend.h"
-#include "core/capture/trace.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/program/trace.h"
+#include "core/tensor/replica.h"
 #include "core/value/access.h"
 #include "nn/modules/walk.h"
 #include "parallel/replica_graph.h"
@@ -30,20 +30,11 @@ const std::vector<Device>& checked(const std::vector<Device>& devices) {
 }
 
 void refuse_nesting() {
-  if (current_replica != nullptr)
-    fail("DataParallel: cannot run inside the replica of another, on {}", current_replica->device);
-  if (Trace::current() != nullptr)
+  if (thread_context.replica != nullptr)
+    fail("DataParallel: cannot run inside the replica of another, on {}", thread_context.replica->device);
+  if (Trace::is_active())
     fail("DataParallel: cannot be captured, since a graph is one thread's work on one GPU; use the module itself");
 }
-
-/// Makes this thread work for a replica, for a scope.
-class Role {
- public:
-  explicit Role(const Replica& replica) { current_replica = &replica; }
-  ~Role() { current_replica = nullptr; }
-  Role(const Role&) = delete;
-  Role& operator=(const Role&) = delete;
-};
 
 [[noreturn]] void rethrow_from(Device device, const std::exception_ptr& error) {
   const auto describe = [&](const std::exception& cause) {
@@ -106,13 +97,12 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
 }
 
 void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::function<void(std::size_t)>& task) {
-  const int threads = std::max(get_num_threads() / static_cast<int>(count), 1);
-  for (std::size_t i = 0; i < count; ++i) mirror.replica(i).threads = threads;
-  const bool records = is_grad_enabled();
-  const auto work = [&, streams = stream_scope](std::size_t i) {
-    stream_scope = streams;
-    const Role role(mirror.replica(i));
-    const GradMode mode(records);
+  ThreadContext shared = thread_context;
+  shared.threads = std::max(get_num_threads() / static_cast<int>(count), 1);
+  const auto work = [&](std::size_t i) {
+    const ContextScope scope;
+    thread_context = shared;
+    thread_context.replica = &mirror.replica(i);
     task(i);
   };
   const auto& errors = workers_.run(count, std::cref(work));

@@ -1,6 +1,6 @@
 #include "parallel/rules.h"
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor/host_pool.h"
+#include "core/base/host_pool.h"
 #include "core/value/access.h"
 #include "sheaf/parallel/scatter_gather.h"
 

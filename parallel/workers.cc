@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail {
 

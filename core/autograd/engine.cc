@@ -8,7 +8,7 @@
 
 #include "core/autograd/node.h"
 #include "core/autograd/targets.h"
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -75,8 +75,12 @@ class Engine {
   }
 
   void run() {
+    const ContextScope scope;
+    Site& site = thread_context.site;
     while (!waiting_.empty()) {
       Node& node = *waiting_.front().node;
+      site.module = node.module;
+      site.rule = node.name;
       const bool has_grad = collect(node);
       served_.assign(node.inputs.size(), 0);
       if (has_grad) {
@@ -180,6 +184,7 @@ void Backward::give(int input, Tensor grad) {
 TensorImpl* Backward::writable_leaf(const Edge& edge) const {
   if (!edge.leaf.defined() || engine_.targets != nullptr) return nullptr;
   TensorImpl& leaf = impl(edge.leaf);
+  notify(&Observer::on_leaf, leaf);
   return leaf.requires_grad && leaf.device == edge.device && leaf.dtype == edge.dtype ? &leaf : nullptr;
 }
 

@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <mutex>
-#include <set>
 
 #include "core/autograd/node.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/base/suggest.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops/creation.h"
 
@@ -12,14 +11,6 @@ namespace sheaf {
 using namespace detail;
 
 namespace {
-
-/// A node names its op by a plain pointer, and may outlive the Function.
-const char* interned(const std::string& name) {
-  static std::mutex mutex;
-  static auto& names = *new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return names.insert(name).first->c_str();
-}
 
 struct UserRule {
   struct Output {

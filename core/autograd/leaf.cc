@@ -1,7 +1,7 @@
 #include "core/autograd/leaf.h"
 
 #include "core/autograd/node.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "sheaf/autograd.h"
 
 namespace sheaf {
@@ -9,6 +9,19 @@ namespace sheaf {
 using detail::fail;
 using detail::impl;
 using detail::TensorImpl;
+
+namespace {
+
+/// For a call that reads or changes a gradient, or whether one is required.
+TensorImpl& as_leaf(const Tensor& x) {
+  TensorImpl& tensor = impl(x);
+  notify(&detail::Observer::on_leaf, tensor);
+  return tensor;
+}
+
+}  // namespace
+
+void detail::release(Leaf* leaf) noexcept { delete leaf; }
 
 const Tensor& detail::Leaf::fresh_buffer(const TensorImpl& owner) {
   const TensorImpl* old = TensorAccess::pointer(buffer);
@@ -18,6 +31,7 @@ const Tensor& detail::Leaf::fresh_buffer(const TensorImpl& owner) {
 }
 
 void detail::accumulate(TensorImpl& leaf, Tensor grad) {
+  notify(&Observer::on_leaf, leaf);
   Leaf& state = *leaf.leaf;
   const std::lock_guard lock(state.mutex);
   if (state.has_grad) {
@@ -30,30 +44,30 @@ void detail::accumulate(TensorImpl& leaf, Tensor grad) {
   state.has_grad = true;
 }
 
-bool Tensor::requires_grad() const { return impl(*this).requires_grad; }
+bool Tensor::requires_grad() const { return as_leaf(*this).requires_grad; }
 
 bool Tensor::is_leaf() const { return !impl(*this).grad_fn; }
 
 Tensor Tensor::requires_grad_(bool requires_grad) const {
-  TensorImpl& self = impl(*this);
+  TensorImpl& self = as_leaf(*this);
   if (self.requires_grad == requires_grad) return *this;
   if (self.grad_fn) fail("requires_grad_: only a leaf can change, and this is the result of an op; use detach()");
   if (!is_floating_point(self.dtype)) fail("requires_grad_: only floating point has gradients, got {}", self.dtype);
   if (!self.leaf) {
-    self.leaf = std::make_unique<detail::Leaf>();
-    ++self.storage->leaves_made;
+    self.leaf = detail::Ref(new detail::Leaf);
+    ++self.storage->generation;
   }
-  self.requires_grad = requires_grad;
+  self.set_requires_grad(requires_grad);
   return *this;
 }
 
 Tensor Tensor::grad() const {
-  const auto& leaf = impl(*this).leaf;
+  const auto& leaf = as_leaf(*this).leaf;
   return leaf && leaf->has_grad ? leaf->buffer : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
-  TensorImpl& self = impl(*this);
+  TensorImpl& self = as_leaf(*this);
   if (!grad.defined()) {
     if (self.leaf) self.leaf->has_grad = false;
     return;

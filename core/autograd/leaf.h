@@ -6,12 +6,11 @@
 #include <vector>
 
 #include "core/tensor/impl.h"
-#include "core/tensor/replica.h"
 
 namespace sheaf::detail {
 
 /// Where a leaf's gradient collects.
-struct Leaf : Pooled {
+struct Leaf : Counted {
   using Hook = std::function<void(const Tensor&)>;
 
   /// The contiguous buffer for the first gradient since the last `zero_grad`. It is the previous one, unless the user
@@ -27,7 +26,7 @@ struct Leaf : Pooled {
   bool is_bucketed = false;
   std::vector<std::weak_ptr<const Hook>> hooks;
   /// The replica that it belongs to, if any.
-  const Replica* replica = current_replica;
+  const Replica* replica = thread_context.replica;
   /// Set by a captured step, which has to notice when the leaf is gone.
   std::shared_ptr<void> lifetime;
 };

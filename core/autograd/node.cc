@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops/copy.h"
 
 namespace sheaf {
 namespace detail {
-
-constinit thread_local bool grad_enabled = true;
 
 Edge::Edge(const Tensor& input) {
   if (!input.defined()) return;
@@ -21,10 +19,12 @@ Edge::Edge(const Tensor& input) {
     node = tensor.grad_fn;
     output = tensor.output;
   } else if (tensor.requires_grad) {
+    notify(&Observer::on_leaf, tensor);
     leaf = handle(tensor);
   }
   // Replicas run their backward passes at once, so they cannot share a piece of history.
-  if (current_replica != nullptr && is_needed() && (node ? node->replica : tensor.leaf->replica) != current_replica) {
+  const Replica* replica = thread_context.replica;
+  if (replica != nullptr && is_needed() && (node ? node->replica : tensor.leaf->replica) != replica) {
     fail(
         "a replica used a tensor of shape {} that needs a gradient and comes from outside; make it an input, or a "
         "parameter or buffer of the module",
@@ -68,9 +68,12 @@ void Recording::output(const Tensor& tensor) {
   result.requires_grad = true;
 }
 
+void retain(Node* node) noexcept { node->add_reference(); }
+
 // Deleting a node drops its inputs, which would recurse as deep as the graph is long. So only the outermost call
 // deletes, and the inner ones add to its list.
-void destroy(Node* node) noexcept {
+void release(Node* node) noexcept {
+  if (!node->drop_reference()) return;
   static constinit thread_local Node* pending = nullptr;
   static constinit thread_local bool is_destroying = false;
   node->next_to_destroy = std::exchange(pending, node);
@@ -89,11 +92,11 @@ void refuse_second_backward(const char* op) {
 
 }  // namespace detail
 
-bool is_grad_enabled() { return detail::grad_enabled; }
+bool is_grad_enabled() { return detail::thread_context.grad_enabled; }
 
-GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::grad_enabled, enabled)) {}
+GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::thread_context.grad_enabled, enabled)) {}
 
-GradMode::~GradMode() { detail::grad_enabled = previous_; }
+GradMode::~GradMode() { detail::thread_context.grad_enabled = previous_; }
 
 Tensor detach(const Tensor& x) { return detail::detached_alias(detail::impl(x)); }
 

@@ -18,11 +18,11 @@ namespace sheaf::detail {
 
 class Engine;
 
-extern constinit thread_local bool grad_enabled;
+using TensorRefs = std::initializer_list<std::reference_wrapper<const Tensor>>;
 
 /// Whether an op on these tensors is to be recorded. Undefined ones count as absent.
 bool wants_grad(const std::derived_from<Tensor> auto&... inputs) {
-  return grad_enabled && ((inputs.defined() && impl(inputs).requires_grad) || ...);
+  return thread_context.grad_enabled && ((inputs.defined() && impl(inputs).requires_grad) || ...);
 }
 
 /// Leads from a node to one of its inputs: another node's output, a leaf, or nothing if no gradient is needed.
@@ -80,7 +80,6 @@ class Backward {
       Leaf& state = *leaf->leaf;
       const std::lock_guard lock(state.mutex);
       write(state.has_grad ? state.buffer : state.fresh_buffer(*leaf), state.has_grad);
-      impl(state.buffer).storage->mark_changed();
       state.has_grad = true;
     } else if (needs(input)) {
       Tensor out = allocate(edge.shape, edge.dtype, edge.device);
@@ -113,8 +112,10 @@ class Node : public Counted {
   /// Greater than that of every node that this one depends on, and of every earlier node of its thread.
   std::uint64_t order = 0;
   /// The replica that recorded it, if any.
-  const Replica* replica = current_replica;
-  /// See `destroy`.
+  const Replica* replica = thread_context.replica;
+  /// The module that recorded it, if the Site names one.
+  const char* module = thread_context.site.module;
+  /// See `release`.
   Node* next_to_destroy = nullptr;
 };
 
@@ -163,13 +164,17 @@ class Recording {
   Ref<Node> node_;
 };
 
-/// Records an op with one output.
+/// Records an op with a fixed number of outputs, or with one.
 template <class Rule>
-void record(const char* op, const Tensor& output, std::initializer_list<std::reference_wrapper<const Tensor>> inputs,
-            Rule rule) {
+void record(const char* op, TensorRefs outputs, TensorRefs inputs, Rule rule) {
   Recording recording(op, inputs.size(), std::move(rule));
   for (const Tensor& input : inputs) recording.input(input);
-  recording.output(output);
+  for (const Tensor& output : outputs) recording.output(output);
+}
+
+template <class Rule>
+void record(const char* op, const Tensor& output, TensorRefs inputs, Rule rule) {
+  record(op, TensorRefs{output}, inputs, std::move(rule));
 }
 
 }  // namespace sheaf::detail

@@ -1,7 +1,7 @@
 #include "core/borrow/blob.h"
 
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf {
@@ -26,13 +26,11 @@ std::size_t extent(const char* op, const Shape& shape, const Shape& strides, DTy
 }
 
 /// Calls a user's deleter at its end.
-class Loan {
+class Loan : Immovable {
  public:
   Loan(void* data, Device device, std::function<void(void*)> deleter)
       : device_(device), release_([data, deleter = std::move(deleter)] { deleter(data); }) {}
   ~Loan() { device_.is_cuda() ? after_queued_work(device_, std::move(release_)) : release_(); }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
 
  private:
   Device device_;
@@ -45,10 +43,6 @@ Tensor from_untyped_blob(const void* data, bool is_read_only, const Shape& shape
 }
 
 }  // namespace
-
-void detail::refuse_read_only(const char* op) {
-  fail("{}: the tensor stands on read-only memory; write to a clone(), or borrow a pointer that is not const", op);
-}
 
 Tensor detail::borrow(const char* op, const void* data, bool is_read_only, const Shape& shape,
                       const BlobOptions& options) {

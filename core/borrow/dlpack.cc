@@ -2,9 +2,9 @@
 #include <cstring>
 #include <span>
 
+#include "core/base/fail.h"
 #include "core/borrow/blob.h"
 #include "core/borrow/dlpack_abi.h"
-#include "core/fail.h"
 #include "core/tensor/impl.h"
 #include "sheaf/accessor.h"
 
@@ -76,7 +76,7 @@ Managed* lend(const Tensor& x) {
   };
   const TensorImpl& self = impl(x);
   // Whatever autograd has saved of it so far may now change unseen.
-  if (!self.storage->is_read_only) self.storage->mark_changed();
+  lend(self, self.storage->is_read_only ? Use::read : Use::update);
   auto* lent = new Export{{}, self.shape, self.strides, expose(x)};
   // Every cpu:N is the same memory.
   lent->managed.array = {self.numel > 0 ? self.data : nullptr,

@@ -36,10 +36,10 @@ SHEAF_INLINE void store_some(Pack<T> value, Stored* to, std::int64_t count) {
 
 template <class Stored, class T = ComputeType<Stored>>
 void update(const Adam& job, const AdamSlot& slot, std::int64_t begin, std::int64_t end) {
-  const AdamFunctor<Pack<T>> adam(*job.lr, job.beta1, job.beta2, job.eps, job.weight_decay, job.decoupled, *slot.steps);
-  auto* parameter = static_cast<Stored*>(slot.parameter);
-  const auto* gradient = static_cast<const Stored*>(slot.grad);
-  T *exp_avg = static_cast<T*>(slot.exp_avg), *exp_avg_sq = static_cast<T*>(slot.exp_avg_sq);
+  const AdamFunctor<Pack<T>> adam(job.rule, *job.lr.as<const double>(), *slot.steps.as<const std::int64_t>());
+  auto* parameter = slot.parameter.as<Stored>();
+  const auto* gradient = slot.grad.as<const Stored>();
+  T *exp_avg = slot.exp_avg.as<T>(), *exp_avg_sq = slot.exp_avg_sq.as<T>();
   // The mean gradient of a dead unit decays into the subnormal numbers and sticks there, and on many processors those
   // make every step several times slower. A gradient this small has a square of 0 anyway.
   const Pack<T> negligible(0x1p24 * std::numeric_limits<T>::min());
@@ -68,9 +68,9 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(update_range);
 
-void CpuBackend::adam(const Adam& job) {
+void run(const Adam& job) {
   for (const AdamSlot& slot : job.slots) {
-    ++*slot.steps;
+    ++*slot.steps.as<std::int64_t>();
     parallel_for(slot.numel, 1, [&](std::int64_t begin, std::int64_t end) {
       HWY_DYNAMIC_DISPATCH(update_range)(job, slot, begin, end);
     });

@@ -59,7 +59,8 @@ void copy_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int6
     return HWY_DYNAMIC_DISPATCH(convert_plane)(to, from, rows, columns);
   const auto size = static_cast<std::int64_t>(element_size(to.dtype));
   if (rows > 0 && columns > 0)
-    copy_rows({to.data, from.data, to.row_stride * size, from.row_stride * size, rows, columns * size});
+    copy_rows(
+        {{to.data, {}, {}}, {from.data, {}, {}}, to.row_stride * size, from.row_stride * size, rows, columns * size});
 }
 
 }  // namespace sheaf::detail::cpu

@@ -21,8 +21,8 @@ void copy_sized(const RowCopy copy, const std::int64_t* positions, std::int64_t 
   const auto bytes = static_cast<std::size_t>(copy.bytes);
   for (std::int64_t row = begin; row < end; ++row) {
     const std::int64_t source = positions == nullptr ? row : positions[row] + (positions[row] < 0 ? size : 0);
-    char* to = copy.to + row * copy.to_step;
-    const char* from = copy.from + source * copy.from_step;
+    char* to = copy.to.as<char>() + row * copy.to_step;
+    const char* from = copy.from.as<const char>() + source * copy.from_step;
     std::memcpy(to, from, Size != 0 ? Size : bytes);
     if (Size != 0 && bytes != Size) std::memcpy(to + bytes - Size, from + bytes - Size, Size);
   }
@@ -48,14 +48,14 @@ HWY_EXPORT(copy_some_rows);
 
 void copy_rows(const RowCopy& copy) { HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, nullptr, 0, 0, copy.rows); }
 
-void CpuBackend::copy_rows(const RowCopies& job) {
+void run(const RowCopies& job) {
   for (const RowCopy& copy : job.copies) {
-    if (copy.rows == 1 && job.positions == nullptr) {
-      std::memcpy(copy.to, copy.from, static_cast<std::size_t>(copy.bytes));
+    if (copy.rows == 1 && job.positions.data == nullptr) {
+      std::memcpy(copy.to.data, copy.from.data, static_cast<std::size_t>(copy.bytes));
       continue;
     }
     parallel_for(copy.rows, copy.bytes / 4 + 1, [&](std::int64_t begin, std::int64_t end) {
-      HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, job.positions, job.size, begin, end);
+      HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, job.positions.as<const std::int64_t>(), job.size, begin, end);
     });
   }
 }

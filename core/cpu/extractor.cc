@@ -62,13 +62,14 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_scale_kernel);
 
-void CpuBackend::extract_scale(const ScaleRule& rule, const Loop& scale) {
-  run_kernel(HWY_DYNAMIC_DISPATCH(find_scale_kernel)(rule, scale.operands[0].dtype, false), scale);
+void run(const ExtractScale& job) {
+  run_kernel(HWY_DYNAMIC_DISPATCH(find_scale_kernel)(job.rule, job.loop.operands[0].dtype, false), job.loop);
 }
 
-void CpuBackend::extract_scale_backward(const ScaleRule& rule, const Loop& loc, const Loop& scale) {
+void run(const ExtractScaleGrad& job) {
+  const Loop &loc = job.loc, &scale = job.scale;
   if (scale.numel == 0) return run_copy(loc, whole(loc));
-  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_scale_kernel)(rule, scale.operands[0].dtype, true);
+  const Kernel kernel = HWY_DYNAMIC_DISPATCH(find_scale_kernel)(job.rule, scale.operands[0].dtype, true);
   // Both halves advance together, a band at a time, so that the gradient's cache lines are each written once.
   constexpr std::int64_t band_elements = 8192;
   const std::int64_t bands = (scale.numel + band_elements - 1) / band_elements;

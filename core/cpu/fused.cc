@@ -43,8 +43,8 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_fused_kernel);
 
-void CpuBackend::fused(FusedOp op, const Loop& loop) {
-  run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(op, loop.operands[0].dtype), loop);
+void run(const Fused& job) {
+  run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(job.op, job.loop.operands[0].dtype), job.loop);
 }
 
 }  // namespace sheaf::detail::cpu

@@ -1,8 +1,8 @@
-#include "core/cpu/cpu_backend.h"
-#include "core/cpu/large_gemm.h"
+#include "core/cpu/gemm.h"
+#include "core/base/host_pool.h"
+#include "core/cpu/gemm.h"
 #include "core/cpu/rectangles.h"
-#include "core/cpu/small_gemm.h"
-#include "core/tensor/host_pool.h"
+#include "core/jobs/backend.h"
 
 namespace sheaf::detail::cpu {
 namespace {
@@ -27,22 +27,19 @@ void multiply_widened(const Gemm& job) {
     return wide;
   };
   const std::int64_t a_width = job.a.transposed ? job.m : job.k, b_width = job.b.transposed ? job.k : job.n;
-  const auto a = widen(job.a.data, job.m * job.k / a_width, a_width, job.a.ld);
-  const auto b = widen(job.b.data, job.k * job.n / b_width, b_width, job.b.ld);
-  const auto bias = widen(job.bias, 1, job.n, 0);
-  auto c = widen(job.accumulate ? job.c : nullptr, job.m, job.n, job.n);
-  multiply({job.device,
-            DType::f32,
-            1,
-            job.m,
-            job.n,
-            job.k,
-            {a.data(), job.a.transposed, a_width, 0},
-            {b.data(), job.b.transposed, b_width, 0},
-            c.data(),
-            job.bias != nullptr ? bias.data() : nullptr,
-            job.accumulate});
-  copy_plane(plane_of(job.c, job.dtype, job.n), plane_of(c.data(), DType::f32, job.n), job.m, job.n);
+  auto a = widen(job.a.data, job.m * job.k / a_width, a_width, job.a.ld);
+  auto b = widen(job.b.data, job.k * job.n / b_width, b_width, job.b.ld);
+  auto bias = widen(job.bias.data, 1, job.n, 0);
+  auto c = widen(job.accumulate ? job.c.data : nullptr, job.m, job.n, job.n);
+  Gemm wide = job;
+  wide.dtype = DType::f32;
+  wide.a = {{a.data(), {}, {}}, job.a.transposed, a_width, 0};
+  wide.b = {{b.data(), {}, {}}, job.b.transposed, b_width, 0};
+  wide.c.data = c.data();
+  if (job.bias.data != nullptr) wide.bias.data = bias.data();
+  wide.activation = Activation::none;
+  multiply(wide);
+  copy_plane(plane_of(job.c.data, job.dtype, job.n), plane_of(c.data(), DType::f32, job.n), job.m, job.n);
 }
 
 void multiply(const Gemm& job) {
@@ -54,18 +51,18 @@ void multiply(const Gemm& job) {
     small_gemm(job);
     if (job.activation == Activation::relu) return;
   }
-  activate(cpu_backend(), job);
+  if (job.activation != Activation::none) run(job.activation_pass());
 }
 
 }  // namespace
 
-void CpuBackend::gemm(const Gemm& job) {
+void run(const Gemm& job) {
   if (job.batch == 1) return multiply(job);
   Gemm one = job;
   for (std::int64_t i = 0; i < job.batch; ++i) {
     one.a.data = plane_of(job.a.data, job.dtype, job.a.batch_stride).from(i, 0).data;
     one.b.data = plane_of(job.b.data, job.dtype, job.b.batch_stride).from(i, 0).data;
-    one.c = plane_of(job.c, job.dtype, job.m * job.n).from(i, 0).data;
+    one.c.data = plane_of(job.c.data, job.dtype, job.m * job.n).from(i, 0).data;
     multiply(one);
   }
 }

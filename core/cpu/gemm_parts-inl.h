@@ -17,12 +17,10 @@ struct Strided {
 
 /// Uninitialised working space.
 template <class T>
-struct Scratch {
+struct Scratch : Immovable {
   explicit Scratch(std::int64_t size)
       : count(static_cast<std::size_t>(size)), data(PoolAllocator<T>().allocate(count)) {}
   ~Scratch() { PoolAllocator<T>().deallocate(data, count); }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
 
   std::size_t count;
   T* data;
@@ -47,9 +45,9 @@ constexpr int lanes_for(std::int64_t count) {
 template <class T>
 struct Ending {
   explicit Ending(const Gemm& job)
-      : c(static_cast<T*>(job.c)),
+      : c(job.c.as<T>()),
         n(job.n),
-        addend(job.accumulate ? c : static_cast<const T*>(job.bias)),
+        addend(job.accumulate ? c : job.bias.as<const T>()),
         addend_stride(job.accumulate ? n : 0),
         rectifies(job.activation == Activation::relu) {}
 

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/cpu/cpu_backend.h"
+#include "core/base/fail.h"
 #include "core/cpu/rectangles.h"
+#include "core/jobs/backend.h"
 #include "core/kernels/convert.h"
 
 namespace sheaf::detail::cpu {
@@ -47,31 +48,42 @@ void move_elements(const Indexed& job, const Plane* planes, std::int64_t rows, s
 
 }  // namespace
 
-void CpuBackend::index(const Indexed& job) {
+void run(const Indexed& job) {
   const auto kernel = with_type(job.loop.operands[0].dtype, [&]<class T>(T) {
     if (job.mode == IndexMode::read) return &move_elements<T, IndexMode::read>;
     return job.mode == IndexMode::write ? &move_elements<T, IndexMode::write> : &move_elements<T, IndexMode::add>;
   });
-  const auto run = [&](const Region& region) {
+  const auto move = [&](const Region& region) {
     for_each_rectangle(job.loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
       kernel(job, planes, rows, columns);
     });
   };
   // Positions may repeat, so writes go in order, on one thread.
-  job.mode == IndexMode::read ? for_each_region(job.loop, run) : run(whole(job.loop));
+  job.mode == IndexMode::read ? for_each_region(job.loop, move) : move(whole(job.loop));
 }
 
-void CpuBackend::iota(Device /*device*/, std::int64_t* out, std::int64_t numel) {
-  std::iota(out, out + numel, std::int64_t{0});
+void run(const Bounds& job) {
+  const auto check = [&]<class T>(const T* values) {
+    const T* bad = std::find_if(values, values + job.numel, [&](T x) { return x < job.first || x > job.last; });
+    if (bad != values + job.numel)
+      throw Error(fmt::format(fmt::runtime(job.message), job.op, *bad, job.last + 1, job.note));
+  };
+  job.dtype == DType::i64 ? check(job.values.as<const std::int64_t>()) : check(job.values.as<const std::int32_t>());
 }
 
-std::int64_t CpuBackend::nonzero(Device /*device*/, const bool* mask, std::int64_t numel, std::int64_t* positions) {
+void run(const Iota& job) {
+  std::iota(job.out.as<std::int64_t>(), job.out.as<std::int64_t>() + job.numel, std::int64_t{0});
+}
+
+void run(const Nonzero& job) {
+  const bool* mask = job.mask.as<const bool>();
+  auto* positions = job.positions.as<std::int64_t>();
   std::int64_t count = 0;
-  for (std::int64_t i = 0; i < numel; ++i) {
+  for (std::int64_t i = 0, numel = job.numel; i < numel; ++i) {
     positions[count] = i;
     count += mask[i] ? 1 : 0;
   }
-  return count;
+  *job.count = count;
 }
 
 }  // namespace sheaf::detail::cpu

@@ -1,7 +1,7 @@
-#include "core/kernels/lines.h"
+#include "core/jobs/lines.h"
 
-#include "core/cpu/cpu_backend.h"
 #include "core/cpu/threads.h"
+#include "core/jobs/backend.h"
 
 namespace sheaf::detail::cpu {
 namespace {
@@ -15,19 +15,19 @@ void for_each_line(std::int64_t lines, std::int64_t length, const Line& line) {
 
 }  // namespace
 
-void CpuBackend::cumsum(const Cumsum& job) {
+void run(const Cumsum& job) {
   with_compute_type(job.dtype, [&]<class T>(T) {
     for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { cumsum_line<T>(job, i); });
   });
 }
 
-void CpuBackend::gae(const Gae& job) {
+void run(const Gae& job) {
   with_real_type(job.dtype, [&]<class T>(T) {
     for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { gae_line<T>(job, i); });
   });
 }
 
-void CpuBackend::categorical(const Categorical& job) {
+void run(const Categorical& job) {
   with_real_type(job.dtype, [&]<class T>(T) {
     for_each_line(job.count, 8 * job.classes, [&](std::int64_t i) { categorical_line<T>(job, i); });
   });

@@ -55,9 +55,9 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_kernel);
 
-void CpuBackend::map(MapOp op, DType compute, const Loop& loop) {
-  if (op == MapOp::copy) return for_each_region(loop, [&](const Region& region) { run_copy(loop, region); });
-  run_kernel(HWY_DYNAMIC_DISPATCH(find_kernel)(op, compute), loop);
+void run(const Map& job) {
+  if (job.op != MapOp::copy) return run_kernel(HWY_DYNAMIC_DISPATCH(find_kernel)(job.op, job.compute), job.loop);
+  for_each_region(job.loop, [&](const Region& region) { run_copy(job.loop, region); });
 }
 
 }  // namespace sheaf::detail::cpu

@@ -1,7 +1,6 @@
 // Without oneDNN, our own kernel takes the large products too.
 
-#include "core/cpu/large_gemm.h"
-#include "core/cpu/small_gemm.h"
+#include "core/cpu/gemm.h"
 
 namespace sheaf::detail::cpu {
 

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
-#include "core/cpu/large_gemm.h"
+#include "core/base/fail.h"
+#include "core/cpu/gemm.h"
 #include "core/cpu/threads.h"
-#include "core/fail.h"
 
 namespace sheaf::detail::cpu {
 
 void large_gemm(const Gemm& job) {
-  auto* c = static_cast<float*>(job.c);
-  for (std::int64_t row = 0; job.bias != nullptr && row < job.m; ++row)
-    std::copy_n(static_cast<const float*>(job.bias), job.n, c + row * job.n);
+  auto* c = job.c.as<float>();
+  for (std::int64_t row = 0; job.bias.data != nullptr && row < job.m; ++row)
+    std::copy_n(job.bias.as<const float>(), job.n, c + row * job.n);
   const BudgetForOpenMP budget;
   const dnnl_status_t status =
       dnnl_sgemm(job.a.transposed ? 'T' : 'N', job.b.transposed ? 'T' : 'N', job.m, job.n, job.k, 1,
                  static_cast<const float*>(job.a.data), job.a.ld, static_cast<const float*>(job.b.data), job.b.ld,
-                 job.accumulate || job.bias != nullptr ? 1 : 0, c, job.n);
+                 job.accumulate || job.bias.data != nullptr ? 1 : 0, c, job.n);
   if (status != dnnl_success) fail("matmul: oneDNN failed with status {}", static_cast<int>(status));
 }
 

@@ -19,7 +19,7 @@ namespace {
 template <class Stored, class T = ComputeType<Stored>>
 void fill_normal(const Random& job, const PhiloxState& state, std::int64_t begin, std::int64_t end) {
   constexpr int pairs_per_block = samples_per_block<Stored> / 2, batch = 64;
-  auto* out = static_cast<Stored*>(job.out);
+  auto* out = job.out.as<Stored>();
   for (std::int64_t first = begin; first < end; first += batch) {
     const auto blocks = static_cast<int>(std::min<std::int64_t>(batch, end - first));
     const int pairs = blocks * pairs_per_block;
@@ -51,13 +51,14 @@ void fill_normal(const Random& job, const PhiloxState& state, std::int64_t begin
 
 template <class Stored>
 void fill_uniform(const Random& job, const PhiloxState& state, std::int64_t begin, std::int64_t end) {
+  const std::uint64_t count = job.stored_count.data ? *job.stored_count.as<const std::uint64_t>() : job.count;
   for (std::int64_t block = begin; block < end; ++block) {
     const PhiloxBlock bits = philox(state.seed, state.stream, state.offset + static_cast<std::uint64_t>(block));
     const std::int64_t start = block * samples_per_block<Stored>;
     for (int i = 0; i < samples_per_block<Stored> && start + i < job.numel; ++i) {
-      Stored& out = static_cast<Stored*>(job.out)[start + i];
+      Stored& out = job.out.as<Stored>()[start + i];
       if constexpr (std::integral<Stored>)
-        out = integer_sample(bits, i, job.low, job.range);
+        out = integer_sample(bits, i, job.low, count);
       else
         out = convert<Stored>(uniform_sample<Stored>(bits, i));
     }
@@ -81,12 +82,13 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(fill_blocks);
 
-void CpuBackend::random(const Random& job) {
+void run(const Random& job) {
   const int per_block = with_type(job.dtype, []<class T>(T) { return samples_per_block<T>; });
   const std::int64_t blocks = (job.numel + per_block - 1) / per_block;
+  PhiloxState& shared = *job.state.as<PhiloxState>();
   // Atomic, so that threads which share a generator never draw the same numbers.
-  const std::uint64_t offset = std::atomic_ref(job.state->offset).fetch_add(static_cast<std::uint64_t>(blocks));
-  const PhiloxState state = {job.state->seed, job.state->stream, offset, 0};
+  const std::uint64_t offset = std::atomic_ref(shared.offset).fetch_add(static_cast<std::uint64_t>(blocks));
+  const PhiloxState state = {shared.seed, shared.stream, offset, 0};
   parallel_for(blocks, 16, [&](std::int64_t begin, std::int64_t end) {
     HWY_DYNAMIC_DISPATCH(fill_blocks)(job, state, begin, end);
   });

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/backend/backend.h"
 #include "core/cpu/threads.h"
+#include "core/jobs/backend.h"
 
 namespace sheaf::detail::cpu {
 

@@ -1,9 +1,9 @@
 // Long folds go by halves, which keeps rounding errors logarithmic. The grouping depends on the shape alone, so the
 // result does not depend on the number of threads.
 
+#include "core/base/host_pool.h"
 #include "core/cpu/rectangles.h"
 #include "core/cpu/simd.h"
-#include "core/tensor/host_pool.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/cpu/reduce.cc"
@@ -32,8 +32,8 @@ class Ends {
 
   /// At most `block` elements, valid until the next call.
   const T* read(std::int64_t start, std::int64_t count) {
-    if (job.in_dtype == dtype_of<T>) return static_cast<const T*>(job.in) + start;
-    const Plane in = {static_cast<char*>(const_cast<void*>(job.in)), job.in_dtype, 0, 1};
+    if (job.in_dtype == dtype_of<T>) return job.in.as<const T>() + start;
+    const Plane in = {job.in.as<char>(), job.in_dtype, 0, 1};
     cpu::copy_plane({reinterpret_cast<char*>(converted_), dtype_of<T>, 0, 1}, in.from(0, start), 1, count);
     return converted_;
   }
@@ -42,7 +42,7 @@ class Ends {
     if constexpr (std::floating_point<T>) {
       for (std::int64_t i = 0; job.divisor != 1 && i < count; ++i) results[i] /= static_cast<T>(job.divisor);
     }
-    const Plane out = {static_cast<char*>(job.out), job.out_dtype, 0, 1};
+    const Plane out = {job.out.as<char>(), job.out_dtype, 0, 1};
     cpu::copy_plane(out.from(0, start), {reinterpret_cast<char*>(results), dtype_of<T>, 0, 1}, 1, count);
   }
 
@@ -173,8 +173,7 @@ template <class Fold, class Stored>
 void find_extremes(const Reduce& job) {
   parallel_for(job.outer * job.inner, job.length, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t result = begin; result < end; ++result) {
-      const Stored* in =
-          static_cast<const Stored*>(job.in) + result / job.inner * job.length * job.inner + result % job.inner;
+      const Stored* in = job.in.as<const Stored>() + result / job.inner * job.length * job.inner + result % job.inner;
       auto best = convert<ComputeType<Stored>>(*in);
       std::int64_t position = 0;
       for (std::int64_t i = 1; i < job.length; ++i) {
@@ -183,7 +182,7 @@ void find_extremes(const Reduce& job) {
         best = value;
         position = i;
       }
-      static_cast<std::int64_t*>(job.out)[result] = position;
+      job.out.as<std::int64_t>()[result] = position;
     }
   });
 }
@@ -212,7 +211,7 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(run_reduce);
 
-void CpuBackend::reduce(const Reduce& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
+void run(const Reduce& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
 
 }  // namespace sheaf::detail::cpu
 #endif

@@ -9,8 +9,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "core/cpu/cpu_backend.h"
 #include "core/cpu/threads.h"
+#include "core/jobs/backend.h"
 #include "core/kernels/convert.h"
 #include "core/kernels/map_op.h"
 #include "core/kernels/scalar_math.h"

@@ -1,10 +1,11 @@
-#include "core/cpu/small_gemm.h"
+#include "core/cpu/gemm.h"
 
 #include <array>
 #include <atomic>
 #include <bit>
 
 #include "core/cpu/simd.h"
+#include "sheaf/error.h"
 #include "sheaf/pool_allocator.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -31,9 +32,9 @@ template <class T>
 void multiply_transposed(const Gemm& job, std::int64_t first_row, std::int64_t end_row) {
   const std::int64_t rows = end_row - first_row;
   const Scratch<T> flipped(job.n * rows);
-  const Matrix left = {job.b.data, !job.b.transposed, job.b.ld, 0},
-               right = {Strided<T>(job.a).at(first_row, 0), false, job.a.ld, 0};
-  PanelProduct<T>({job.device, job.dtype, 1, job.n, rows, job.k, left, right, flipped.data}).run(0, job.n);
+  const Matrix left = {job.b, !job.b.transposed, job.b.ld, 0},
+               right = {{job.a.as<T>() + first_row, {}, {}}, false, job.a.ld, 0};
+  PanelProduct<T>({job.device, job.dtype, 1, job.n, rows, job.k, left, right, {flipped.data, {}, {}}}).run(0, job.n);
   const Ending<T> ending(job);
   for_each_transposed(flipped.data, rows, job.n, rows,
                       [&](std::int64_t row, std::int64_t column, Pack<T> sums, int count) {

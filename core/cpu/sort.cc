@@ -3,8 +3,8 @@
 #include <bit>
 #include <utility>
 
-#include "core/cpu/cpu_backend.h"
 #include "core/cpu/threads.h"
+#include "core/jobs/backend.h"
 #include "core/kernels/convert.h"
 #include "sheaf/pool_allocator.h"
 
@@ -60,16 +60,16 @@ void sort_rows(const Sort& job) {
     for (std::int64_t start = begin * job.length; start < end * job.length; start += job.length) {
       Entry *row = entries.data() + 2 * start, *sorted = row + job.length;
       for (std::int64_t i = 0; i < job.length; ++i)
-        row[i] = {ordered_bits(static_cast<const T*>(job.keys)[start + i]) ^ flip, i};
+        row[i] = {ordered_bits(job.keys.as<const T>()[start + i]) ^ flip, i};
       sort_into(sorted, row, job.length);
-      for (std::int64_t i = 0; i < job.length; ++i) job.positions[start + i] = sorted[i].position;
+      for (std::int64_t i = 0; i < job.length; ++i) job.positions.as<std::int64_t>()[start + i] = sorted[i].position;
     }
   });
 }
 
 }  // namespace
 
-void CpuBackend::sort(const Sort& job) {
+void run(const Sort& job) {
   with_compute_type(job.dtype, [&]<class T>(T) { sort_rows<T>(job); });
 }
 

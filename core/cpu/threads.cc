@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "core/fail.h"
-#include "core/tensor/replica.h"
+#include "core/base/context.h"
+#include "core/base/fail.h"
 #include "sheaf/runtime.h"
 
 namespace sheaf {
@@ -31,7 +31,7 @@ int get_num_threads() { return detail::cpu::thread_budget(); }
 
 namespace detail::cpu {
 
-int thread_budget() { return current_replica != nullptr ? current_replica->threads : budget().load(); }
+int thread_budget() { return thread_context.threads > 0 ? thread_context.threads : budget().load(); }
 
 void run_on_threads(int threads, std::int64_t count, void (*body)(const void*, std::int64_t, std::int64_t),
                     const void* context) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/base/immovable.h"
+
 namespace sheaf::detail::cpu {
 
 /// Elements of light work below which waking a second thread costs more than it saves.
@@ -28,12 +30,10 @@ void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
 }
 
 /// Holds oneDNN, which asks OpenMP, to our budget for a scope.
-class BudgetForOpenMP {
+class BudgetForOpenMP : Immovable {
  public:
   BudgetForOpenMP();
   ~BudgetForOpenMP();
-  BudgetForOpenMP(const BudgetForOpenMP&) = delete;
-  BudgetForOpenMP& operator=(const BudgetForOpenMP&) = delete;
 
  private:
   int previous_;

@@ -46,6 +46,7 @@ bool needs_converting(const StoredArray& array) { return array.type->widen != nu
 /// Fills a contiguous CPU tensor with the next elements.
 void read_elements(const StoredArray& array, const ByteStream& stream, const TensorImpl& out) {
   const std::size_t size = array.type->size;
+  lend(out, Use::write);
   if (!needs_converting(array)) return stream(out.data, static_cast<std::size_t>(out.numel) * size);
   char stored[16384];
   const auto piece = static_cast<std::int64_t>(sizeof stored / size);
@@ -119,10 +120,7 @@ Tensor ArraySource::at(std::uint64_t offset, const StoredArray& array) const {
       array.bytes() == 0)
     return read_array(array, stream_from(file_, offset), device_);
   // Each has a storage of its own, so that a write to one does not count as a change to the others.
-  void* first = static_cast<char*>(mapping_.get()) + offset;
-  Ref<Storage> storage(new Storage(device_, first, array.bytes(), mapping_));
-  return TensorAccess::adopt(new TensorImpl(std::move(storage), first, array.type->dtype, array.shape,
-                                            contiguous_strides(array.shape), false));
+  return place_in(static_cast<char*>(mapping_.get()) + offset, mapping_, array.shape, array.type->dtype, device_);
 }
 
 }  // namespace sheaf::detail

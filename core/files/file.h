@@ -7,7 +7,8 @@
 #include <memory>
 #include <string>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/base/immovable.h"
 
 namespace sheaf::detail {
 
@@ -34,12 +35,10 @@ class InputFile {
 
 /// Writes beside the target, and takes its place only when whole and on disk. Dropped before that, it leaves nothing.
 /// Where the file system allows, it has no name until then, so that a kill leaves nothing either.
-class ReplacementFile {
+class ReplacementFile : Immovable {
  public:
   explicit ReplacementFile(const std::string& path);
   ~ReplacementFile();
-  ReplacementFile(const ReplacementFile&) = delete;
-  ReplacementFile& operator=(const ReplacementFile&) = delete;
 
   void write(const void* data, std::size_t bytes);
   void commit();

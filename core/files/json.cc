@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 
 namespace sheaf::detail {
 namespace {

@@ -134,7 +134,7 @@ void save(const TensorDict& td, const FilePath& path, const SaveOptions& options
     file.write(text.data(), length);
     for (const Item& item : order) {
       const Tensor tensor = detach(item.value), host = contiguous(tensor.device().is_cpu() ? tensor : tensor.cpu());
-      file.write(impl(host).data, static_cast<std::size_t>(host.numel()) * width(item));
+      file.write(lend(impl(host), Use::read), static_cast<std::size_t>(host.numel()) * width(item));
     }
     file.commit();
   });

@@ -80,7 +80,8 @@ bool is_copy(const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   if (a.device().is_cuda()) return all((a == b) | (isnan(a) & isnan(b))).item<bool>();
   // The masks above would add to the peak memory.
-  return std::memcmp(impl(a).data, impl(b).data, static_cast<std::size_t>(a.numel()) * element_size(a.dtype())) == 0;
+  return std::memcmp(lend(impl(a), Use::read), lend(impl(b), Use::read), static_cast<std::size_t>(impl(a).bytes())) ==
+         0;
 }
 
 class Decoder {

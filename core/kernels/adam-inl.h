@@ -6,16 +6,15 @@ template <class V>
 class AdamFunctor {
  public:
   /// `step` counts from 1. The constants are worked out in double: 1 - 0.999f is wrong in its fifth digit.
-  SHEAF_INLINE AdamFunctor(double lr, double beta1, double beta2, double eps, double weight_decay, bool decoupled,
-                           std::int64_t step)
-      : shrink_(decoupled ? 1 - lr * weight_decay : 1.0),
-        decay_(decoupled ? 0.0 : weight_decay),
-        mix1_(1 - beta1),
-        beta2_(beta2),
-        mix2_(1 - beta2),
-        step_size_(lr / (1 - power(beta1, step))),
-        correction2_(1 / std::sqrt(1 - power(beta2, step))),
-        eps_(eps) {}
+  SHEAF_INLINE AdamFunctor(const AdamRule& rule, double lr, std::int64_t step)
+      : shrink_(rule.decoupled ? 1 - lr * rule.weight_decay : 1.0),
+        decay_(rule.decoupled ? 0.0 : rule.weight_decay),
+        mix1_(1 - rule.beta1),
+        beta2_(rule.beta2),
+        mix2_(1 - rule.beta2),
+        step_size_(lr / (1 - power(rule.beta1, step))),
+        correction2_(1 / std::sqrt(1 - power(rule.beta2, step))),
+        eps_(rule.eps) {}
 
   SHEAF_INLINE void update(V& parameter, V gradient, V& exp_avg, V& exp_avg_sq) const {
     const V g = gradient + decay_ * parameter;

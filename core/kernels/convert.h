@@ -94,7 +94,13 @@ SHEAF_INLINE To convert(From x) {
   }
 }
 
-/// The C++ counterpart of `compute_type`.
+/// The type in which a kernel computes on elements of `dtype`: f32, f64 or i64.
+constexpr DType compute_type(DType dtype) {
+  if (!is_floating_point(dtype)) return DType::i64;
+  return dtype == DType::f64 ? DType::f64 : DType::f32;
+}
+
+/// Its C++ counterpart.
 template <class T>
 using ComputeType =
     std::conditional_t<std::integral<T>, std::int64_t, std::conditional_t<std::same_as<T, double>, double, float>>;

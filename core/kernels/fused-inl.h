@@ -3,7 +3,7 @@
 
 #ifndef SHEAF_FUSED_OPS
 
-#include "core/backend/backend.h"
+#include "core/kernels/settings.h"
 
 // clang-format off
 #define SHEAF_FUSED_OPS(X)                                                                                          \

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "core/backend/backend.h"
 #include "core/kernels/portable.h"
+#include "core/kernels/settings.h"
 
 namespace sheaf::detail {
 

@@ -8,7 +8,6 @@
 
 #include <cstdint>
 
-#include "core/backend/backend.h"
 #include "core/kernels/convert.h"
 
 namespace sheaf::detail {

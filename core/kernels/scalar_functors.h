@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "core/kernels/scalar_math.h"
+#include "core/kernels/settings.h"
 
 #define SHEAF_TARGET scalar_math
 #include "core/kernels/elementwise-inl.h"

@@ -1,8 +1,8 @@
 #include "core/ops/checks.h"
 
 #include "core/autograd/node.h"
+#include "core/jobs/submit.h"
 #include "core/ops/map.h"
-#include "core/tensor/replica.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
@@ -17,13 +17,20 @@ const void* end_of(const TensorImpl& tensor) {
 }  // namespace
 
 void refuse_devices(const char* op, Device a, Device b) {
-  if (current_replica != nullptr) {
+  if (thread_context.replica != nullptr) {
     fail(
         "{}: the operands are on {} and {}; a replica has its own copy only of its inputs and of the module's "
         "parameters and buffers, so make the other tensor a buffer or an input",
         op, a, b);
   }
   fail("{}: the operands are on {} and {}; move one with to()", op, a, b);
+}
+
+void check_bounds(const char* op, const Tensor& values, std::int64_t first, std::int64_t last, const char* message,
+                  std::int64_t note) {
+  const Tensor packed = contiguous(values);
+  const TensorImpl& x = impl(packed);
+  if (x.numel > 0) submit(Bounds{op, x.device, x.address(), x.dtype, x.numel, first, last, message, note});
 }
 
 bool check_writable(const char* op, const TensorImpl& target, bool source_wants_grad) {
@@ -33,7 +40,7 @@ bool check_writable(const char* op, const TensorImpl& target, bool source_wants_
       fail("{}: the tensor is expanded along axis {}, so its elements share memory; write to a clone()", op, axis);
     }
   }
-  if (!grad_enabled) return false;
+  if (!thread_context.grad_enabled) return false;
   const bool is_recorded = target.requires_grad || (source_wants_grad && is_floating_point(target.dtype));
   if (!is_recorded && !target.views_history) return false;
   if (target.requires_grad && !target.grad_fn) {
@@ -61,7 +68,6 @@ void become(const Tensor& target, const Tensor& result) {
   TensorImpl& self = impl(target);
   const Tensor converted = to(result, self.device, self.dtype);
   copy_elements(self, impl(converted));
-  self.storage->mark_changed();
   self.grad_fn = impl(converted).grad_fn;
   self.output = impl(converted).output;
   self.requires_grad = static_cast<bool>(self.grad_fn);

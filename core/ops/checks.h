@@ -2,7 +2,7 @@
 
 // Checks that many ops share.
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf::detail {
@@ -19,6 +19,10 @@ inline void require_floating_point(const char* op, DType dtype) {
 
 /// Throws if an integer type cannot hold `value`.
 void require_fits(const char* op, Scalar value, DType dtype);
+
+/// Submits a Bounds job, which explains the arguments.
+void check_bounds(const char* op, const Tensor& values, std::int64_t first, std::int64_t last, const char* message,
+                  std::int64_t note = 0);
 
 inline bool has_same_elements(const TensorImpl& a, const TensorImpl& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;

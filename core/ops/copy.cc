@@ -1,9 +1,10 @@
 #include "sheaf/ops/copy.h"
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -14,11 +15,11 @@ namespace {
 
 /// For two tensors in one memory: the same GPU, or any two CPU devices.
 void convert_elements(const TensorImpl& to, const TensorImpl& from) {
-  Loop loop(to.device, to.shape);
-  loop.add(to);
-  loop.add(from);
-  loop.simplify();
-  backend(to.device).map(MapOp::copy, compute_type(from.dtype), loop);
+  Map job{MapOp::copy, compute_type(from.dtype), Loop(to.device, to.shape)};
+  to.add_to(job.loop);
+  from.add_to(job.loop);
+  job.loop.simplify();
+  submit(job);
 }
 
 /// Only contiguous bytes cross between memories. Each side packs or unpacks its own, and the narrower type travels.
@@ -30,10 +31,9 @@ void transfer_elements(const TensorImpl& to, const TensorImpl& from) {
     convert_elements(impl(packed), from);
   }
   if (!to.is_contiguous || to.dtype != wire || to.numel != from.numel) arrived = allocate(from.shape, wire, to.device);
-  backend(to.device.is_cuda() ? to.device : from.device)
-      .transfer(arrived.defined() ? impl(arrived).data : to.data, to.device,
-                packed.defined() ? impl(packed).data : from.data, from.device,
-                static_cast<std::size_t>(from.numel) * element_size(wire));
+  const TensorImpl &source = packed.defined() ? impl(packed) : from, &target = arrived.defined() ? impl(arrived) : to;
+  submit(Transfer{from.device.is_cuda() ? from.device : to.device, target.address(), source.address(), source.bytes(),
+                  false});
   if (arrived.defined()) convert_elements(to, impl(arrived));
 }
 
@@ -62,11 +62,11 @@ void detail::require_fits(const char* op, Scalar value, DType dtype) {
 
 void detail::fill_elements(const TensorImpl& to, Scalar value) {
   if (to.numel == 0) return;
-  Loop loop(to.device, to.shape);
-  loop.add(to);
-  loop.add(to.dtype == DType::boolean ? Scalar(value.as<double>() != 0) : value);
-  loop.simplify();
-  backend(to.device).map(MapOp::copy, compute_type(to.dtype), loop);
+  Map job{MapOp::copy, compute_type(to.dtype), Loop(to.device, to.shape)};
+  to.add_to(job.loop);
+  job.loop.add(to.dtype == DType::boolean ? Scalar(value.as<double>() != 0) : value);
+  job.loop.simplify();
+  submit(job);
 }
 
 Tensor clone(const Tensor& x) { return copy_as("clone", x, impl(x).device, impl(x).dtype); }
@@ -97,7 +97,6 @@ Tensor Tensor::copy_(const Tensor& source) const {
     become(*this, result);
   } else {
     copy_elements(self, impl(safe_from_writes(source, self)));
-    self.storage->mark_changed();
   }
   return *this;
 }
@@ -107,7 +106,6 @@ Tensor Tensor::fill_(Scalar value) const {
   require_fits("fill_", value, self.dtype);
   if (check_writable("fill_", self, false)) return copy_(full({}, value, options()));
   fill_elements(self, value);
-  self.storage->mark_changed();
   return *this;
 }
 

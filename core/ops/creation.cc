@@ -3,9 +3,10 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -27,7 +28,7 @@ TensorOptions like(const Tensor& x, const TensorOptions& options) {
 /// 0 to `count` - 1, made on the device itself.
 Tensor iota(std::int64_t count, Device device) {
   Tensor result = allocate({count}, DType::i64, device);
-  if (count > 0) backend(device).iota(device, result.mutable_data<std::int64_t>(), count);
+  if (count > 0) submit(Iota{device, address_of(result), count});
   return result;
 }
 
@@ -36,8 +37,7 @@ Tensor iota(std::int64_t count, Device device) {
 Tensor detail::copy_from_host(const void* values, DType dtype, const Shape& shape, const TensorOptions& options) {
   const Device device = options.device.value_or(Device());
   const Tensor host = allocate(shape, dtype, device.is_cpu() ? device : Device());
-  if (host.numel() > 0)
-    std::memcpy(impl(host).data, values, static_cast<std::size_t>(host.numel()) * element_size(dtype));
+  if (host.numel() > 0) std::memcpy(lend(impl(host), Use::write), values, static_cast<std::size_t>(impl(host).bytes()));
   return finish(host, dtype, options);
 }
 

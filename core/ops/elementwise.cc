@@ -5,10 +5,10 @@
 #include <cmath>
 #include <limits>
 
-#include "core/fail.h"
+#include "core/base/axes.h"
+#include "core/base/fail.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {

@@ -1,10 +1,10 @@
 #include "sheaf/ops/indexing.h"
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/ops/subscript.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -90,7 +90,6 @@ const Tensor& scatter_in_place(const char* op, IndexMode mode, const Tensor& x, 
   } else {
     const Selection selection = selection_along(op, x, dim, index);
     selection.run(mode, impl(source_for(op, source, impl(x), selection.shape())), impl(x));
-    impl(x).storage->mark_changed();
   }
   return x;
 }
@@ -132,7 +131,6 @@ Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& valu
   } else {
     const Selection selection = subscript.selection(impl(viewed));
     selection.run(mode, impl(values_for(values, self, selection.shape())), impl(viewed));
-    self.storage->mark_changed();
   }
   return *this;
 }

@@ -4,10 +4,10 @@
 #include <span>
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/join.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -34,8 +34,8 @@ class Cutter {
   Tensor next_like(const Shape& part) { return next(size_of(part)); }
 
   /// The address of that view, without making it.
-  char* skip(const Shape& part) {
-    return static_cast<char*>(whole_.at(std::exchange(position_, position_ + size_of(part)) * whole_.strides[axis_]));
+  Address skip(const Shape& part) {
+    return whole_.address(std::exchange(position_, position_ + size_of(part)) * whole_.strides[axis_]);
   }
 
  private:
@@ -58,8 +58,8 @@ void copy_parts(const TensorImpl& whole, std::span<const Tensor> tensors, int ax
     const auto rows = part.dtype == whole.dtype ? Rows::of(part, axis) : std::nullopt;
     // One long row goes faster through the element-wise kernels, which threads can share.
     if (rows && rows->bytes < 256 << 10) {
-      copier.add(whole.device, {cutter.skip(part.shape), static_cast<const char*>(part.data), row_bytes, rows->step,
-                                rows->count, rows->bytes});
+      copier.add(whole.device,
+                 {cutter.skip(part.shape), part.address(), row_bytes, rows->step, rows->count, rows->bytes});
     } else {
       copy_elements(impl(cutter.next_like(part.shape)), part);
     }

@@ -3,11 +3,11 @@
 #include <optional>
 
 #include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
-#include "core/ops/linalg.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -41,7 +41,7 @@ class Factor {
     if (const TensorImpl& usual = impl(x); usual.is_contiguous && usual.rank() == 2) {
       rows = usual.shape[0];
       columns = usual.shape[1];
-      matrix = {usual.data, false, columns, 1};
+      matrix = {usual.address(), false, columns, 1};
       return;
     }
     if (describe(impl(x), batch_axes)) return;
@@ -69,9 +69,9 @@ class Factor {
     if (x.numel == 0) return true;
     if (!batch_stride || !row_stride || !column_stride || *batch_stride == 0) return false;
     if (*column_stride == 1 && (rows == 1 || *row_stride >= columns)) {
-      matrix = {x.data, false, rows == 1 ? columns : *row_stride, *batch_stride};
+      matrix = {x.address(), false, rows == 1 ? columns : *row_stride, *batch_stride};
     } else if (*row_stride == 1 && (columns == 1 || *column_stride >= rows)) {
-      matrix = {x.data, true, columns == 1 ? rows : *column_stride, *batch_stride};
+      matrix = {x.address(), true, columns == 1 ? rows : *column_stride, *batch_stride};
     } else {
       return false;
     }
@@ -86,12 +86,11 @@ void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, con
               Activation activation = Activation::none) {
   const TensorImpl& c = impl(out);
   if (c.numel == 0) return;
-  const Gemm job = {c.device,  c.dtype,   a.batch,  a.rows, b.columns,
-                    a.columns, a.matrix,  b.matrix, c.data, bias.defined() ? impl(bias).data : nullptr,
-                    add,       activation};
-  if (job.k > 0) return backend(c.device).gemm(job);
+  const Gemm job = {c.device, c.dtype,  a.batch,     a.rows,           b.columns, a.columns,
+                    a.matrix, b.matrix, c.address(), address_of(bias), add,       activation};
+  if (job.k > 0) return submit(job);
   if (!add) bias.defined() ? copy_elements(c, impl(bias)) : fill_elements(c, 0);
-  activate(backend(c.device), job);
+  if (activation != Activation::none) submit(job.activation_pass());
 }
 
 /// Takes the gradient of an activation's result back to its input, in place if nothing else can see it.
@@ -108,9 +107,8 @@ void give_bias_gradient(Backward& pass, int input, const Tensor& grad) {
   pass.produce(input, [&](const Tensor& out, bool add) {
     const Tensor sums = add ? empty_like(out) : out;
     const std::int64_t width = rows.shape.back();
-    backend(rows.device)
-        .reduce({ReduceOp::sum, rows.device, rows.data, rows.dtype, impl(sums).data, rows.dtype, 1, rows.numel / width,
-                 width});
+    submit(Reduce{ReduceOp::sum, rows.device, rows.address(), rows.dtype, address_of(sums), rows.dtype, 1,
+                  rows.numel / width, width});
     if (add) out.add_(sums);
   });
 }

@@ -4,10 +4,11 @@
 #include <array>
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/kernels/convert.h"
 #include "core/kernels/scalar_functors.h"
 #include "core/ops/checks.h"
-#include "core/tensor/axes.h"
 #include "core/tensor/replica.h"
 #include "sheaf/ops.h"
 
@@ -53,7 +54,8 @@ Device common_device(const char* name, Operands inputs) {
       anchor = &tensor;
     } else if (!goes_anywhere(tensor)) {
       require_same_device(name, *anchor, tensor);
-    } else if (goes_anywhere(*anchor) && current_replica != nullptr && tensor.device == current_replica->device) {
+    } else if (goes_anywhere(*anchor) && thread_context.replica != nullptr &&
+               tensor.device == thread_context.replica->device) {
       anchor = &tensor;
     }
   }
@@ -70,7 +72,7 @@ Plan make_plan(const char* name, Domain domain, Operands inputs) {
     } else if (!broadcast_into(plan.shape, tensor.shape)) {
       fail("{}: shapes {} and {} do not broadcast", name, plan.shape, tensor.shape);
     }
-    if (tensor.requires_grad && grad_enabled) plan.wants_grad = domain != Domain::test;
+    if (tensor.requires_grad && thread_context.grad_enabled) plan.wants_grad = domain != Domain::test;
   }
   if (domain == Domain::real && !is_floating_point(plan.common)) plan.common = DType::f32;
   if (domain == Domain::numeric && plan.common == DType::boolean) {
@@ -81,8 +83,9 @@ Plan make_plan(const char* name, Domain domain, Operands inputs) {
 }
 
 Scalar read_scalar(const TensorImpl& tensor) {
-  return with_type(tensor.dtype,
-                   [&]<class T>(T) -> Scalar { return convert<ComputeType<T>>(*static_cast<const T*>(tensor.data)); });
+  return with_type(tensor.dtype, [&]<class T>(T) -> Scalar {
+    return convert<ComputeType<T>>(*static_cast<const T*>(lend(tensor, Use::read)));
+  });
 }
 
 /// So that a half which was set to 0.1 equals 0.1.
@@ -93,19 +96,19 @@ Scalar rounded_to(DType dtype, Scalar number) {
 void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) {
   if (out.numel == 0) return;
   const bool rounds = info(op).domain == Domain::test && is_floating_point(plan.common);
-  Loop loop(plan.device, plan.shape);
-  loop.add(out);
+  Map job{op, compute_type(plan.common), Loop(plan.device, plan.shape)};
+  out.add_to(job.loop);
   for (const Operand& input : inputs) {
     const TensorImpl* tensor = input.tensor() != nullptr ? &impl(*input.tensor()) : nullptr;
     if (tensor != nullptr && tensor->device == plan.device) {
-      loop.add(*tensor);
+      tensor->add_to(job.loop);
     } else {
       const Scalar number = tensor != nullptr ? read_scalar(*tensor) : input.number();
-      loop.add(rounds ? rounded_to(plan.common, number) : number);
+      job.loop.add(rounds ? rounded_to(plan.common, number) : number);
     }
   }
-  loop.simplify();
-  backend(plan.device).map(op, compute_type(plan.common), loop);
+  job.loop.simplify();
+  submit(job);
 }
 
 Tensor map_span(MapOp op, Operands inputs);
@@ -209,11 +212,11 @@ const TensorImpl* usual_form(MapOp op, Operands inputs, bool& requires_grad) {
 }
 
 void launch_usual(MapOp op, const TensorImpl& out, Operands inputs) {
-  Loop loop(out.device, out.numel);
-  loop.add_line(out.data, out.dtype);
+  Map job{op, compute_type(out.dtype), Loop(out.device, out.numel)};
+  job.loop.add_line(out.address(), out.dtype);
   for (const Operand& input : inputs)
-    input.tensor() != nullptr ? loop.add_line(impl(*input.tensor()).data, out.dtype) : loop.add(input.number());
-  backend(out.device).map(op, compute_type(out.dtype), loop);
+    input.tensor() ? job.loop.add_line(impl(*input.tensor()).address(), out.dtype) : job.loop.add(input.number());
+  submit(job);
 }
 
 Tensor map_span(MapOp op, Operands inputs) {
@@ -221,7 +224,7 @@ Tensor map_span(MapOp op, Operands inputs) {
   if (const TensorImpl* model = usual_form(op, inputs, requires_grad)) {
     Tensor result = allocate(model->shape, model->dtype, model->device);
     launch_usual(op, impl(result), inputs);
-    if (requires_grad && grad_enabled) record_map(op, result, inputs);
+    if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
     return result;
   }
   const Plan plan = make_plan(info(op).name, info(op).domain, inputs);
@@ -268,13 +271,14 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op
 void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {
   const TensorImpl& first = impl(*outputs.begin());
   if (first.numel == 0) return;
-  Loop loop(first.device, first.shape);
-  for (const Tensor& output : outputs) loop.add(impl(output));
+  Fused job{op, static_cast<int>(outputs.size()), Loop(first.device, first.shape)};
+  for (const Tensor& output : outputs) impl(output).add_to(job.loop);
   for (const Operand& input : inputs) {
-    input.tensor() != nullptr&& input.tensor()->defined() ? loop.add(impl(*input.tensor())) : loop.add(input.number());
+    const Tensor* tensor = input.tensor();
+    tensor != nullptr && tensor->defined() ? impl(*tensor).add_to(job.loop) : job.loop.add(input.number());
   }
-  loop.simplify();
-  backend(first.device).fused(op, loop);
+  job.loop.simplify();
+  submit(job);
 }
 
 void check_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs) {
@@ -305,7 +309,6 @@ const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Ope
     become(target, map_span(op, {safe.data(), count}));
   } else {
     launch(op, plan, self, {safe.data(), count});
-    self.storage->mark_changed();
   }
   return target;
 }

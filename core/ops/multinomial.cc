@@ -1,8 +1,7 @@
 #include <bit>
 
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
-#include "core/ops/selection.h"
-#include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 #include "sheaf/random.h"
@@ -13,19 +12,11 @@ using namespace detail;
 
 namespace {
 
-/// Throws unless every row is valid. A GPU cannot throw, but it reports a bad index, so an invalid row becomes one.
 void require_valid(const Tensor& weights, std::int64_t positives) {
   constexpr const char* rule =
       "multinomial: each row's weights must be finite, not negative, and enough of them positive";
   const Tensor is_bad = any(any(~isfinite(weights) | (weights < 0), -1) | (sum(weights > 0, -1) < positives));
-  if (weights.device().is_cpu()) {
-    if (is_bad.item<bool>()) fail("{} (at least {})", rule, positives);
-    return;
-  }
-  const Tensor probe = empty({1}, weights.options());
-  Selection selection(rule, {}, {});
-  selection.choose(impl(probe), 0, to(is_bad, DType::i32));
-  selection.read(probe);
+  check_bounds(rule, to(is_bad, DType::i32), 0, 0, "{0} (at least {3})", positives);
 }
 
 /// For each target, how many of its row's ascending `sums` are at most that: a binary search, one bit at a time.

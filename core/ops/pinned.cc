@@ -1,10 +1,10 @@
 // Pinned memory, and the copies that do not wait for it.
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/profiler/profile.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -14,12 +14,8 @@ using namespace detail;
 namespace {
 
 Tensor allocate_pinned_like(const TensorImpl& model, Device device) {
-  const std::size_t bytes = static_cast<std::size_t>(model.numel) * element_size(model.dtype);
-  std::shared_ptr<void> memory = allocate_pinned(bytes);
-  void* data = memory.get();
-  Ref<Storage> storage(new Storage(device, data, bytes, std::move(memory)));
-  return TensorAccess::adopt(
-      new TensorImpl(std::move(storage), data, model.dtype, model.shape, contiguous_strides(model.shape), false));
+  const std::shared_ptr<void> memory = allocate_pinned(static_cast<std::size_t>(model.bytes()));
+  return place_in(memory.get(), memory, model.shape, model.dtype, device);
 }
 
 Tensor as_copy_of(const char* op, Tensor result, const Tensor& x) {
@@ -40,10 +36,8 @@ void queue_elements(const TensorImpl& to, const TensorImpl& from) {
   const bool is_alike = gpu.is_contiguous && gpu.dtype == host.dtype && gpu.numel == host.numel;
   const Tensor wire = is_alike ? detached_alias(gpu) : allocate(host.shape, host.dtype, gpu.device);
   if (!is_alike && !is_upload) copy_elements(impl(wire), from);
-  {
-    const ProfiledOp op(is_upload ? "copy_to_gpu" : "copy_to_host", gpu.device);
-    queue_copy(is_upload ? Direction::to_gpu : Direction::to_host, gpu.device, impl(wire).data, detached_alias(host));
-  }
+  const Address near = host.address(), far = address_of(wire);
+  submit(Transfer{gpu.device, is_upload ? far : near, is_upload ? near : far, host.bytes(), true});
   if (!is_alike && is_upload) copy_elements(to, impl(wire));
 }
 
@@ -75,7 +69,6 @@ Tensor Tensor::copy_(const Tensor& source, CopyOptions options) const {
     return copy_(source);
   }
   queue_elements(self, from);
-  self.storage->mark_changed();
   return *this;
 }
 

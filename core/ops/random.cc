@@ -5,7 +5,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "core/backend/backend.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/tensor/replica.h"
 #include "sheaf/ops.h"
@@ -36,7 +36,7 @@ class Defaults {
   }
 
   const Generator& get(Device device, std::optional<int> replica = {}) {
-    const int stream = replica.value_or(current_replica != nullptr ? current_replica->index : -1) + 1;
+    const int stream = replica.value_or(thread_context.replica != nullptr ? thread_context.replica->index : -1) + 1;
     const Key key(stream, device.is_cuda(), device.index());
     const std::lock_guard lock(mutex_);
     if (const auto found = generators_.find(key); found != generators_.end()) return found->second;
@@ -85,26 +85,23 @@ Tensor sample(const char* op, Random job, const Shape& shape, const RandomOption
   }
   Tensor result = allocate(shape, job.dtype, job.device);
   const Generator& generator = options.generator ? *options.generator : Defaults::instance().get(job.device);
-  const TensorImpl& state = impl(TensorAccess::state(generator));
-  if (is_observed()) observe_write(*state.storage);
-  job.state = static_cast<PhiloxState*>(state.data);
-  job.out = impl(result).data;
+  job.state = address_of(TensorAccess::state(generator));
+  job.out = address_of(result);
   job.numel = impl(result).numel;
-  if (job.numel > 0) backend(job.device).random(job);
+  if (job.numel > 0) submit(job);
   return result;
 }
 
 Tensor sample_reals(const char* op, Distribution distribution, const Shape& shape, const RandomOptions& options) {
   const DType dtype = options.dtype.value_or(DType::f32);
   if (!is_floating_point(dtype)) fail("{}: makes floating point, not {}; use randint", op, dtype);
-  return sample(op, {distribution, {}, nullptr, nullptr, dtype, 0}, shape, options)
-      .requires_grad_(options.requires_grad);
+  return sample(op, {distribution, dtype}, shape, options).requires_grad_(options.requires_grad);
 }
 
 Tensor sample_integers(const char* op, std::int64_t low, std::int64_t high, const Shape& shape,
                        const RandomOptions& options) {
   const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  return sample(op, {Distribution::integer, {}, nullptr, nullptr, DType::i64, 0, low, range}, shape, options);
+  return sample(op, {Distribution::integer, DType::i64, low, range}, shape, options);
 }
 
 /// The type of an integer sample, checked to hold each of `low` to `last` exactly.
@@ -208,12 +205,13 @@ Tensor randint(const Tensor& high, const Shape& shape, const RandomOptions& opti
     fail("randint: with a tensor for high, the result is i64; convert it with to()");
   RandomOptions placed = options;
   placed.device = options.device.value_or(options.generator ? options.generator->device() : high.device());
-  if (high.device().is_cpu()) return randint(high.item<std::int64_t>(), shape, placed);
-  if (high.device() != *placed.device) refuse_devices("randint", high.device(), *placed.device);
-  const Tensor range = to(high, DType::i64);
-  return sample("randint",
-                {Distribution::integer, {}, nullptr, nullptr, DType::i64, 0, 0, 0, range.data<std::int64_t>()}, shape,
-                placed);
+  // A GPU takes a number from the host by value, as it does in an element-wise op.
+  if (high.device().is_cpu() && placed.device->is_cuda()) return randint(high.item<std::int64_t>(), shape, placed);
+  if (high.device().is_cpu()) check_bounds("randint", high, 1, INT64_MAX, "{0}: low must be under high, got 0 and {1}");
+  if (high.device().is_cuda() && high.device() != *placed.device)
+    refuse_devices("randint", high.device(), *placed.device);
+  const Tensor count = to(high, DType::i64);
+  return sample("randint", {Distribution::integer, DType::i64, 0, 0, address_of(count)}, shape, placed);
 }
 
 Tensor randperm(std::int64_t n, const RandomOptions& options) {

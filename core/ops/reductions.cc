@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -51,7 +51,7 @@ Tensor reduce(ReduceOp op, const Tensor& x, const Reduced& axes, DType dtype, do
   if (axes.length == 0 && op != ReduceOp::sum && op != ReduceOp::sum_squares) {
     fail("{}: there is nothing to choose from in shape {}", axes.op, in->shape);
   }
-  if (axes.length == 0) fill_elements(out, 0 / divisor);
+  if (axes.length == 0) divisor == 1 ? result.zero_() : result.zero_().div_(divisor);
   if (axes.length == 0 || out.numel == 0) return result;
 
   // The kernel takes [outer, length, inner]. Anything else is first copied with the reduced axes last.
@@ -71,8 +71,8 @@ Tensor reduce(ReduceOp op, const Tensor& x, const Reduced& axes, DType dtype, do
     packed = contiguous(permute(x, order));
     in = &impl(packed);
   }
-  backend(in->device)
-      .reduce({op, in->device, in->data, in->dtype, out.data, dtype, out.numel / inner, axes.length, inner, divisor});
+  submit(Reduce{op, in->device, in->address(), in->dtype, out.address(), dtype, out.numel / inner, axes.length, inner,
+                divisor});
   return result;
 }
 
@@ -129,7 +129,7 @@ Tensor dispersion(const char* name, const Tensor& x, const Dims& dims, VarianceO
            [kept = axes.kept, divisor, deviations = Saved(deviations),
             root = Saved(is_root ? result : Tensor())](Backward& pass) {
              const Tensor& y = pass.unpack(root);
-             const Tensor factor = y.defined() ? where(y == 0, 0, pass.grad() / y) : pass.grad() * 2;
+             const Tensor factor = y.defined() ? where(y == 0, 0, pass.grad() / where(y == 0, 1, y)) : pass.grad() * 2;
              pass.give(0, pass.unpack(deviations) * reshape(factor / divisor, kept));
            });
   }
@@ -180,9 +180,10 @@ Tensor norm(const Tensor& x, const NormOptions& options) {
                                : pow(reduce(ReduceOp::sum, pow(abs(to(detach(x), wide)), p), axes, wide), 1 / p);
   if (wants_grad(x)) {
     record("norm", result, {x}, [p, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
-      const Tensor &input = pass.unpack(x), ratio = input / reshape(pass.unpack(result), kept);
+      const Tensor &input = pass.unpack(x), is_zero = input == 0;
+      const Tensor ratio = where(is_zero, 1, input) / where(is_zero, 1, reshape(pass.unpack(result), kept));
       const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(abs(ratio), p - 1);
-      pass.give(0, where(input == 0, 0, slope) * reshape(pass.grad(), kept));
+      pass.give(0, where(is_zero, 0, slope) * reshape(pass.grad(), kept));
     });
   }
   return to(result, x.dtype());
@@ -229,7 +230,9 @@ bool equal(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && 
 bool allclose(const Tensor& a, const Tensor& b, ToleranceOptions options) {
   const NoGrad no_grad;
   const Tensor x = to(a, DType::f64), y = to(b, DType::f64);
-  Tensor is_close = (x == y) | (isfinite(y) & (abs(x - y) <= options.atol + options.rtol * abs(y)));
+  const Tensor are_finite = isfinite(x) & isfinite(y), finite_y = where(are_finite, y, 0);
+  const Tensor distance = abs(where(are_finite, x, 0) - finite_y);
+  Tensor is_close = (x == y) | (are_finite & (distance <= options.atol + options.rtol * abs(finite_y)));
   if (options.equal_nan) is_close = is_close | (isnan(x) & isnan(y));
   return all(is_close).item<bool>();
 }

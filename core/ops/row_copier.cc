@@ -1,5 +1,7 @@
 #include "core/ops/row_copier.h"
 
+#include "core/jobs/submit.h"
+
 namespace sheaf::detail {
 
 std::optional<Rows> Rows::of_strided(const TensorImpl& x, int row_axes) {
@@ -29,8 +31,7 @@ void RowCopier::start(Device device) {
 
 void RowCopier::flush() {
   if (copies_.empty()) return;
-  backend(device_).copy_rows(
-      {op_, device_, copies_, positions_.defined() ? positions_.data<std::int64_t>() : nullptr, size_});
+  submit(RowCopies{op_, device_, copies_, address_of(positions_), size_});
   copies_.clear();
 }
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "core/backend/backend.h"
+#include "core/jobs/kinds.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf::detail {
@@ -13,14 +13,14 @@ namespace sheaf::detail {
 struct Rows {
   static std::optional<Rows> of(const TensorImpl& x, int row_axes) {
     if (row_axes != 0 || !x.is_contiguous) return of_strided(x, row_axes);
-    return Rows{1, 0, x.numel * static_cast<std::int64_t>(element_size(x.dtype))};
+    return Rows{1, 0, x.bytes()};
   }
   static std::optional<Rows> of_strided(const TensorImpl& x, int row_axes);
 
   std::int64_t count, step, bytes;
 };
 
-/// The copies happen by the time `flush` returns, and until then their memory must stay alive and unread.
+/// The copies happen by the time `flush` returns, and until then their tensors must stay alive and unread.
 class RowCopier {
  public:
   explicit RowCopier(const char* op) : op_(op) {}

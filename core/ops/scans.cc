@@ -1,9 +1,9 @@
 #include "sheaf/ops/scans.h"
 
 #include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
-#include "core/tensor/axes.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -26,8 +26,7 @@ Tensor running_sums(const Tensor& lines) {
   if (length <= 4 * block) {
     const Tensor in = contiguous(lines);
     Tensor out = empty_like(in);
-    if (in.numel() > 0)
-      backend(in.device()).cumsum({in.device(), in.dtype(), impl(in).data, impl(out).data, outer, length, inner});
+    if (in.numel() > 0) submit(Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), outer, length, inner});
     return out;
   }
   const std::int64_t blocks = (length + block - 1) / block;
@@ -97,10 +96,9 @@ Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_val
 
   Advantages results = {empty_like(value), empty_like(value)};
   if (value.numel() == 0) return results;
-  backend(value.device())
-      .gae({value.device(), dtype, impl(inputs[0]).data, impl(inputs[1]).data, impl(inputs[2]).data,
-            inputs[3].data<bool>(), inputs[4].data<bool>(), impl(results.advantage).data,
-            impl(results.value_target).data, lines[0], lines[1], lines[2], options.gamma, options.lmbda});
+  submit(Gae{value.device(), dtype, address_of(inputs[0]), address_of(inputs[1]), address_of(inputs[2]),
+             address_of(inputs[3]), address_of(inputs[4]), address_of(results.advantage),
+             address_of(results.value_target), lines[0], lines[1], lines[2], options.gamma, options.lmbda});
   return results;
 }
 

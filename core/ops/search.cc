@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "core/backend/backend.h"
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/tensor/impl.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -15,9 +15,8 @@ using namespace detail;
 Tensor nonzero(const Tensor& x) {
   const Device device = x.device();
   const Tensor mask = contiguous(to(x, DType::boolean)), flat = allocate({x.numel()}, DType::i64, device);
-  const std::int64_t count =
-      x.numel() == 0 ? 0
-                     : backend(device).nonzero(device, mask.data<bool>(), x.numel(), flat.mutable_data<std::int64_t>());
+  std::int64_t count = 0;
+  if (x.numel() > 0) submit(Nonzero{device, address_of(mask), address_of(flat), x.numel(), &count});
   Tensor coordinates = allocate({count, x.dim()}, DType::i64, device), rest = narrow(flat, 0, 0, count);
   for (int axis = x.dim() - 1; axis >= 0; --axis) {
     select(coordinates, 1, axis).copy_(axis == 0 ? rest : remainder(rest, x.size(axis)));
@@ -35,9 +34,8 @@ Tensor argsort(const Tensor& x, int dim, SortOptions options) {
                                       : contiguous(keys);
   const Tensor positions = allocate(keys.shape(), DType::i64, x.device());
   const std::int64_t length = x.size(axis);
-  backend(x.device())
-      .sort({x.device(), impl(keys).data, keys.dtype(), positions.mutable_data<std::int64_t>(), x.numel() / length,
-             length, options.descending});
+  submit(Sort{x.device(), address_of(keys), keys.dtype(), address_of(positions), x.numel() / length, length,
+              options.descending});
   return contiguous(transpose(positions, axis, -1));
 }
 

@@ -3,24 +3,13 @@
 #include <algorithm>
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
-namespace {
-
-template <class T>
-void check_range(const char* op, const Tensor& positions, std::int64_t size, int axis) {
-  const Tensor packed = contiguous(positions);
-  for (const T position : std::span(packed.data<T>(), static_cast<std::size_t>(packed.numel()))) {
-    wrap_position(op, position, size, axis);
-  }
-}
-
-}  // namespace
-
 void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis) {
   const TensorImpl& given = impl(positions);
   if (given.dtype != DType::i64 && given.dtype != DType::i32) {
@@ -28,14 +17,13 @@ void check_positions(const char* op, const Tensor& positions, std::int64_t size,
   }
   if (size == 0 && given.numel > 0) fail("{}: axis {} has size 0, so every index is out of range", op, axis);
   if (given.device.is_cuda()) return;
-  (given.dtype == DType::i64 ? check_range<std::int64_t> : check_range<std::int32_t>)(op, positions, size, axis);
+  check_bounds(op, positions, -size, size - 1, "{0}: index {1} is out of range for axis {3} of size {2}", axis);
 }
 
 Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t count) {
   check_positions(op, classes, count, 0);
   if (classes.device().is_cuda()) return where(classes < 0, classes - count, classes);
-  const std::int64_t lowest = classes.numel() > 0 ? min(classes).item<std::int64_t>() : 0;
-  if (lowest < 0) fail("{}: class {} is out of range for {} classes", op, lowest, count);
+  check_bounds(op, classes, 0, count - 1, "{0}: class {1} is out of range for {2} classes");
   return classes;
 }
 
@@ -77,19 +65,18 @@ void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& i
   }
   Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
   if (job.loop.numel == 0) return;
-  job.loop.add(dense);
-  LoopOperand& places = job.loop.operands[job.loop.count++];
-  places.data = indexed.data;
-  places.dtype = indexed.dtype;
+  dense.add_to(job.loop);
+  job.loop.add_line(indexed.address(), indexed.dtype);
+  LoopOperand& places = job.loop.operands[1];
   for (int axis = 0; axis < shape_.size(); ++axis) {
     places.strides[axis] = walks_[axis] < 0 ? 0 : indexed.strides[static_cast<int>(walks_[axis])];
   }
   for (const Choice& choice : choices_) {
     job.axes[job.loop.count - 2] = {indexed.shape[choice.axis], indexed.strides[choice.axis]};
-    job.loop.add(impl(choice.positions));
+    impl(choice.positions).add_to(job.loop);
   }
   job.loop.simplify();
-  backend(indexed.device).index(job);
+  submit(job);
 }
 
 Tensor Selection::read(const Tensor& indexed) const {

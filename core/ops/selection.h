@@ -2,7 +2,7 @@
 
 // The places in a tensor that tensors of positions pick out. All indexed reads and writes come down to one.
 
-#include "core/backend/backend.h"
+#include "core/jobs/kinds.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf::detail {

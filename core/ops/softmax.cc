@@ -1,7 +1,7 @@
 // These subtract the peak before they exponentiate, work in the compute type, and are one node of the graph each.
 
 #include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"

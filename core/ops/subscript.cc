@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
@@ -44,7 +44,7 @@ Subscript::Subscript(const char* op, const Shape& shape, const Shape& strides, s
         ++axis;
         break;
       case Index::Kind::slice: {
-        const Range range(op, index.slice(), shape[axis]);
+        const Steps range(op, index.slice(), shape[axis]);
         view_.offset += range.start * strides[axis];
         add_axis(range.length, range.step * strides[axis++]);
         break;

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -75,7 +75,7 @@ void detail::record_part(const char* op, const Tensor& view, const Tensor& base,
   });
 }
 
-Range::Range(const char* op, const Slice& slice, std::int64_t size) {
+Steps::Steps(const char* op, const Slice& slice, std::int64_t size) {
   if (slice.step <= 0) fail("{}: a slice's step must be positive, got {}", op, slice.step);
   const auto place = [&](std::int64_t bound) {
     return std::clamp<std::int64_t>(bound < 0 ? bound + size : bound, 0, size);
@@ -222,7 +222,7 @@ Tensor narrow(const Tensor& x, int dim, std::int64_t start, std::int64_t length)
 
 Tensor slice(const Tensor& x, int dim, const Slice& range) {
   const int axis = wrap_dim("slice", dim, impl(x).rank());
-  const Range taken("slice", range, impl(x).shape[axis]);
+  const Steps taken("slice", range, impl(x).shape[axis]);
   return take_range("slice", x, axis, taken.start, taken.length, taken.step);
 }
 

@@ -20,8 +20,8 @@ struct Layout {
 void record_part(const char* op, const Tensor& view, const Tensor& base, const Layout& part);
 
 /// A Slice, worked out for an axis of a given size.
-struct Range {
-  Range(const char* op, const Slice& slice, std::int64_t size);
+struct Steps {
+  Steps(const char* op, const Slice& slice, std::int64_t size);
   std::int64_t start, length, step;
 };
 

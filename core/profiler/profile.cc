@@ -1,5 +1,3 @@
-#include "core/profiler/profile.h"
-
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -7,7 +5,9 @@
 #include <ostream>
 #include <set>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/submit.h"
+#include "sheaf/profiler.h"
 
 namespace sheaf {
 namespace detail {
@@ -82,37 +82,40 @@ class Profile {
   std::deque<Span> spans_;
 };
 
-ProfiledOp::ProfiledOp(const char* name, Device device) : name_(name), device_(device) {
-  if (!is_profiling()) return;
-  {
-    const std::lock_guard lock(active_mutex);
-    profile_ = active.lock();
+namespace {
+
+/// Reports every thread's jobs to the active Profile. In a capture, nothing runs and nothing counts.
+class ProfileObserver final : public Observer {
+ public:
+  void on_job(const Job& job) override {
+    const bool is_hosts_look = job.as<Lend>() != nullptr || (job.as<Bounds>() != nullptr && job.device.is_cpu());
+    if (is_hosts_look || !is_profiling()) return job.pass_to(next());
+    std::unique_lock lock(active_mutex);
+    const std::shared_ptr<Profile> profile = active.lock();
+    lock.unlock();
+    std::unique_ptr<Stamp> start = stamp(job.device);
+    {
+      const NvtxRange range(job.name);
+      job.pass_to(next());
+    }
+    std::unique_ptr<Stamp> end = stamp(job.device);
+    if (profile) profile->add(job.name, job.device, std::exchange(tally(), {}), std::move(start), std::move(end));
   }
-  start_ = stamp(device);
-  push_range(name);
-}
 
-ProfiledOp::~ProfiledOp() {
-  if (!start_) return;
-  pop_range();
-  try {
-    std::unique_ptr<Stamp> end = stamp(device_);
-    if (profile_) profile_->add(name_, device_, std::exchange(tally(), {}), std::move(start_), std::move(end));
-  } catch (const Error&) {
-    // Only a lost device fails here, and the next op says so.
+  // These count towards the thread's job, or else its next one.
+  void on_allocation() override {
+    if (is_profiling()) ++tally().allocations;
   }
-}
+  void on_launch(const char* kernel, bool is_packed) override {
+    if (!is_profiling()) return;
+    ++tally().launches;
+    tally().kernels.insert(std::string(kernel) + (is_packed ? " (128-bit)" : ""));
+  }
+};
 
-void count_allocation() {
-  if (is_profiling()) ++tally().allocations;
-}
+constinit ProfileObserver profile_observer;
 
-void count_launch(const char* kernel, bool is_packed) {
-  if (!is_profiling()) return;
-  ++tally().launches;
-  tally().kernels.insert(std::string(kernel) + (is_packed ? " (128-bit)" : ""));
-}
-
+}  // namespace
 }  // namespace detail
 
 using namespace detail;
@@ -122,12 +125,12 @@ Profiler::Profiler() : profile_(std::make_shared<Profile>()) {
   if (serial % 2 == 1) fail("Profiler: another one is alive, and sees all threads already; end that one first");
   active = profile_;
   ++serial;
-  ++observers;
+  process_observer = &profile_observer;
 }
 
 Profiler::~Profiler() {
   const std::lock_guard lock(active_mutex);
-  --observers;
+  process_observer = nullptr;
   ++serial;
   active.reset();
 }

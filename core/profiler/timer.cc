@@ -1,6 +1,7 @@
 #include <chrono>
 
-#include "core/profiler/profile.h"
+#include "core/jobs/backend.h"
+#include "sheaf/profiler.h"
 
 namespace sheaf {
 

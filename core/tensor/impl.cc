@@ -2,30 +2,11 @@
 
 #include <algorithm>
 
-#include "core/autograd/leaf.h"
-#include "core/autograd/node.h"
-#include "core/backend/backend.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/submit.h"
+#include "core/tensor/replica.h"
 
 namespace sheaf::detail {
-
-// An empty tensor gets memory too: that checks its device, and no kernel ever sees a null pointer.
-Storage::Storage(Device where, std::size_t size)
-    : bytes(std::max<std::size_t>(size, 1)), device(where), is_from_cache_(true) {
-  data = backend(device).allocate(device, bytes);
-  if (is_observed()) observe_new(*this);
-}
-
-Storage::Storage(Device where, void* first, std::size_t size, std::shared_ptr<void> owner)
-    : data(first), bytes(size), device(where), owner_(std::move(owner)) {
-  if (is_observed()) observe_new(*this);
-}
-
-Storage::~Storage() {
-  if (is_from_cache_) backend(device).release(device, data, bytes);
-}
-
-void destroy(Storage* storage) noexcept { delete storage; }
 
 TensorImpl::TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps,
                        bool detached)
@@ -59,6 +40,13 @@ TensorImpl::TensorImpl(Ref<Storage> memory, DType type, const Shape& sizes)
 
 TensorImpl::~TensorImpl() {
   if (is_detached) add_to_count(storage->detached, -1);
+  if (!leaf) return;
+  if (!grad_fn) set_requires_grad(false);
+  ++storage->generation;
+}
+
+void TensorImpl::set_requires_grad(bool wanted) {
+  if (std::exchange(requires_grad, wanted) != wanted) storage->trained_leaves ^= reinterpret_cast<std::uintptr_t>(this);
 }
 
 void TensorImpl::measure() {
@@ -83,6 +71,22 @@ void refuse_undefined() {
       "a tensor is undefined: it was never assigned, was moved from, or is an absent gradient; test it with defined()");
 }
 
+void refuse_read_only(const char* op) {
+  fail("{}: the tensor stands on read-only memory; write to a clone(), or borrow a pointer that is not const", op);
+}
+
+TensorImpl& local_copy(TensorImpl& source) {
+  const Replica* replica = thread_context.replica;
+  if (replica == nullptr) return source;
+  const auto found = replica->copies.find(&source);
+  return found == replica->copies.end() ? source : *TensorAccess::pointer(found->second);
+}
+
+void* lend(const TensorImpl& tensor, Use use) {
+  submit(Lend{tensor.device, use, tensor.address(), tensor.dtype, tensor.shape, tensor.strides});
+  return tensor.data;
+}
+
 Shape contiguous_strides(const Shape& shape) {
   Shape strides = shape;
   std::int64_t step = 1;
@@ -96,6 +100,11 @@ Shape contiguous_strides(const Shape& shape) {
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   const auto bytes = static_cast<std::size_t>(shape.numel()) * element_size(dtype);
   return TensorAccess::adopt(new TensorImpl(Ref(new Storage(device, bytes)), dtype, shape));
+}
+
+Tensor place_in(void* memory, std::shared_ptr<void> owner, const Shape& shape, DType dtype, Device device) {
+  const auto bytes = static_cast<std::size_t>(shape.numel()) * element_size(dtype);
+  return TensorAccess::adopt(new TensorImpl(Ref(new Storage(device, memory, bytes, std::move(owner))), dtype, shape));
 }
 
 Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset) {
@@ -123,6 +132,7 @@ Tensor detached_alias(const TensorImpl& base) {
 void repoint(TensorImpl& tensor, const TensorImpl& contents) {
   if (tensor.is_detached) tensor.storage->detached.fetch_sub(1, std::memory_order_relaxed);
   tensor.is_detached = false;
+  ++tensor.storage->generation;
   tensor.storage = contents.storage;
   tensor.data = contents.data;
   tensor.device = contents.device;

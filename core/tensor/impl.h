@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/observers.h"
-#include "core/tensor/counted.h"
+#include "core/base/context.h"
+#include "core/jobs/loop.h"
 #include "sheaf/tensor.h"
 
 namespace sheaf {
@@ -16,52 +16,12 @@ class Generator;
 
 namespace sheaf::detail {
 
+// Autograd's, which a tensor only carries.
 class Node;
 struct Leaf;
-struct Storage;
-void destroy(Node* node) noexcept;
-void destroy(Storage* storage) noexcept;
-
-/// A block of device memory that views share.
-struct Storage : Counted {
-  Storage(Device where, std::size_t size);
-  /// Memory that is not from the cache, and that `owner` keeps alive: a user's, a mapped file, or a part of another
-  /// storage that counts its changes by itself.
-  Storage(Device where, void* first, std::size_t size, std::shared_ptr<void> owner);
-  ~Storage();
-
-  std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  /// Every write calls this, which is how autograd and DataParallel see changes. Threads that write to different
-  /// rows may lose a count, but not the change.
-  void mark_changed() {
-    version_.store(version() + 1, std::memory_order_relaxed);
-    if (is_observed()) observe_write(*this);
-  }
-
-  /// True while someone can write to it unseen. Autograd then saves copies, and DataParallel always broadcasts.
-  bool is_exposed() const { return exposures.load(std::memory_order_relaxed) != 0; }
-  /// Expires with this storage. Unlike a reference, it does not count as a view.
-  std::weak_ptr<void> lifetime();
-
-  void* data;
-  std::size_t bytes;
-  Device device;
-  /// How many of the references are from detached tensors.
-  std::atomic<int> detached = 0;
-  std::atomic<int> exposures = 0;
-  /// How many tensors on it have come to require a gradient, which a captured step must notice.
-  std::atomic<std::uint16_t> leaves_made = 0;
-  /// Borrowed from an owner who forbids writes.
-  bool is_read_only = false;
-
- private:
-  bool is_from_cache_ = false;
-  std::atomic<std::uint64_t> version_ = 0;
-  std::shared_ptr<void> owner_;
-};
-
-/// Two storages can stand on the same memory only if one of them is borrowed.
-inline bool may_overlap(const Storage& a, const Storage& b) { return &a == &b || a.is_exposed() || b.is_exposed(); }
+void retain(Node* node) noexcept;
+void release(Node* node) noexcept;
+void release(Leaf* leaf) noexcept;
 
 struct TensorImpl : Counted {
   TensorImpl(Ref<Storage> memory, void* first, DType type, const Shape& sizes, const Shape& steps, bool detached);
@@ -73,10 +33,18 @@ struct TensorImpl : Counted {
   void measure();
 
   int rank() const { return shape.size(); }
-  /// The address of the element that is `offset` after the first.
+  /// The element that is `offset` after the first.
   void* at(std::int64_t offset) const {
     return static_cast<char*>(data) + offset * static_cast<std::int64_t>(element_size(dtype));
   }
+
+  std::int64_t bytes() const { return numel * static_cast<std::int64_t>(element_size(dtype)); }
+  /// As an operand of a job.
+  Address address() const { return {data, storage.get(), &shape}; }
+  Address address(std::int64_t offset) const { return {at(offset), storage.get(), &shape}; }
+  void add_to(Loop& loop) const { loop.add(address(), dtype, strides); }
+  /// For a leaf.
+  void set_requires_grad(bool wanted);
 
   Ref<Storage> storage;
   void* data;
@@ -97,7 +65,7 @@ struct TensorImpl : Counted {
   Ref<Node> grad_fn;
   int output = 0;
   /// Present once a leaf has required a gradient.
-  std::unique_ptr<Leaf> leaf;
+  Ref<Leaf> leaf;
 };
 
 struct TensorAccess {
@@ -120,9 +88,14 @@ TensorImpl& local_copy(TensorImpl& source);
 inline TensorImpl& impl(const Tensor& tensor) {
   TensorImpl* pointer = TensorAccess::pointer(tensor);
   if (pointer == nullptr) refuse_undefined();
-  if (is_observed()) observe_use(*pointer);
   return pointer->replications.load(std::memory_order_relaxed) == 0 ? *pointer : local_copy(*pointer);
 }
+
+/// Null for an undefined tensor.
+inline Address address_of(const Tensor& tensor) { return tensor.defined() ? impl(tensor).address() : Address(); }
+
+/// The first element, for code that is no job: the host's, a user's kernel, MPI or NCCL. Call it for every such use.
+void* lend(const TensorImpl& tensor, Use use);
 
 /// Another handle to `tensor`.
 inline Tensor handle(TensorImpl& tensor) {
@@ -134,6 +107,8 @@ Shape contiguous_strides(const Shape& shape);
 
 /// A new contiguous tensor, uninitialised.
 Tensor allocate(const Shape& shape, DType dtype, Device device);
+/// The same in memory that `owner` keeps alive. It has a storage of its own, and so counts its own changes.
+Tensor place_in(void* memory, std::shared_ptr<void> owner, const Shape& shape, DType dtype, Device device);
 
 /// A tensor on `base`'s storage, starting `offset` elements after it, with no history.
 Tensor alias(const TensorImpl& base, const Shape& shape, const Shape& strides, std::int64_t offset = 0);

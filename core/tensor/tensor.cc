@@ -1,10 +1,10 @@
-// The methods of Tensor that describe it and read it. The rest are in methods.cc and beside their ops.
+// The methods of Tensor that describe it and read it. The rest are in core/ops.
 
 #include "sheaf/tensor.h"
 
 #include <cstring>
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "core/tensor/impl.h"
 #include "sheaf/accessor.h"
 #include "sheaf/autograd.h"
@@ -27,7 +27,7 @@ void Tensor::read(DType dtype, void* out) const {
   if (numel() == 0) return;
   const NoGrad no_grad;
   const Tensor host = sheaf::contiguous(sheaf::to(*this, device().is_cpu() ? device() : Device(), dtype));
-  std::memcpy(out, impl(host).data, static_cast<std::size_t>(numel()) * element_size(dtype));
+  std::memcpy(out, lend(impl(host), detail::Use::read), static_cast<std::size_t>(impl(host).bytes()));
 }
 
 void Tensor::read_item(DType dtype, void* out) const {
@@ -44,7 +44,7 @@ std::shared_ptr<void> detail::expose(const Tensor& x) {
   const Tensor keeper = detach(x);
   ++impl(keeper).storage->exposures;
   return {nullptr, [keeper](void* /*nothing*/) {
-            impl(keeper).storage->mark_changed();
+            lend(impl(keeper), Use::update);
             --impl(keeper).storage->exposures;
           }};
 }
@@ -53,8 +53,7 @@ void* Tensor::address(DType dtype, bool for_writing) const {
   const detail::TensorImpl& self = impl(*this);
   if (dtype != self.dtype) detail::fail("data: the tensor holds {}, not {}; convert it with to()", self.dtype, dtype);
   if (for_writing && self.storage->is_read_only) detail::refuse_read_only("mutable_data");
-  if (for_writing) self.storage->mark_changed();
-  return self.data;
+  return lend(self, for_writing ? detail::Use::update : detail::Use::read);
 }
 
 }  // namespace sheaf

@@ -3,7 +3,7 @@
 // An op on the batch axes is written once, for a tensor whose shape starts with them. Per-row values follow by
 // putting a tensor of their row numbers through the same op.
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "core/tensordict/tree.h"
 #include "sheaf/ops.h"
 

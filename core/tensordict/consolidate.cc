@@ -14,8 +14,6 @@ namespace {
 /// Each tensor starts at a multiple of this, so that vector loads suit them all.
 constexpr std::int64_t alignment = 64;
 
-std::int64_t bytes_of(const TensorImpl& x) { return x.numel * static_cast<std::int64_t>(element_size(x.dtype)); }
-
 std::int64_t padded(std::int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
 
 /// A contiguous tensor of any type, `offset` bytes into `buffer`.
@@ -30,7 +28,7 @@ TensorDict laid_out(const TensorDict& td, const Tensor& buffer, bool copies) {
   return map_tensors(td, [&](const Tensor& x) {
     const TensorImpl& source = impl(x);
     Tensor place =
-        placed(impl(buffer), std::exchange(offset, offset + padded(bytes_of(source))), source.dtype, source.shape);
+        placed(impl(buffer), std::exchange(offset, offset + padded(source.bytes())), source.dtype, source.shape);
     if (copies) copy_elements(impl(place), source);
     return place;
   });
@@ -46,7 +44,7 @@ Tensor consolidated_bytes(const TensorDict& td) {
     if (count++ == 0) first = &leaf;
     is_packed = is_packed && leaf.storage == first->storage && leaf.is_contiguous && !wants_grad(x) &&
                 static_cast<char*>(leaf.data) - static_cast<char*>(first->data) == padded(end);
-    end = padded(end) + bytes_of(leaf);
+    end = padded(end) + leaf.bytes();
   });
   return is_packed && count > 1 ? placed(*first, 0, DType::u8, {end}) : Tensor();
 }
@@ -60,7 +58,7 @@ TensorDict TensorDict::consolidate() const {
     if (device && *device != x.device())
       fail("consolidate: the tensors are on {} and {}; move them with to()", *device, x.device());
     device = x.device();
-    bytes += padded(bytes_of(impl(x)));
+    bytes += padded(impl(x).bytes());
   });
   return laid_out(*this, zeros({bytes}, {DType::u8, device}), true);
 }

@@ -40,7 +40,7 @@ bool pair_leaves(const TensorDict& td, const TensorDict& values, PoolVector<Leaf
 }  // namespace
 
 TensorDict slice_rows(const TensorDict& td, const Slice& rows) {
-  const Range range("index", rows, ValueAccess::batch_size(td)[0]);
+  const Steps range("index", rows, ValueAccess::batch_size(td)[0]);
   return rebatch(td, 1, {range.length}, [&](const Tensor& x) {
     return wants_grad(x) ? x[rows] : alias_along(impl(x), 0, range.start, range.length, range.step);
   });
@@ -65,8 +65,8 @@ TensorDict take_rows(const TensorDict& td, const Tensor& rows) {
     if (!source || wants_grad(x)) return take_now(x);
     copier.choose(positions_for(x), size);
     Tensor result = allocate(with_front(from.shape, 1, impl(rows).shape), from.dtype, from.device);
-    copier.add(from.device, {static_cast<char*>(impl(result).data), static_cast<const char*>(from.data), source->bytes,
-                             source->step, impl(rows).numel, source->bytes});
+    copier.add(from.device,
+               {address_of(result), from.address(), source->bytes, source->step, impl(rows).numel, source->bytes});
     return result;
   });
   copier.flush();
@@ -80,9 +80,8 @@ bool put_row(const TensorDict& td, std::int64_t position, const TensorDict& valu
   const std::int64_t row = wrap_position("set_at", position, ValueAccess::batch_size(td)[0], 0);
   RowCopier copier("set_at");
   for (const auto& [target, source, rows] : pairs) {
-    copier.add(target->device, {static_cast<char*>(target->at(row * source->numel)),
-                                static_cast<const char*>(source->data), rows.bytes, rows.step, rows.count, rows.bytes});
-    target->storage->mark_changed();
+    copier.add(target->device, {target->address(row * source->numel), source->address(), rows.bytes, rows.step,
+                                rows.count, rows.bytes});
   }
   copier.flush();
   return true;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/suggest.h"
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
+#include "core/base/suggest.h"
 #include "core/tensor/impl.h"
 
 namespace sheaf {

@@ -2,7 +2,7 @@
 
 // The tree of a TensorDict, for the files that implement it.
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/value/access.h"
 
 namespace sheaf::detail {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/fail.h"
-#include "core/suggest.h"
+#include "core/base/fail.h"
+#include "core/base/suggest.h"
 #include "core/value/access.h"
 
 namespace sheaf {

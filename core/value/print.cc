@@ -1,6 +1,6 @@
 #include <ostream>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/value/access.h"
 
 namespace sheaf {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/value/access.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops/reductions.h"

@@ -5,8 +5,8 @@
 // looks up the tile that is its own. The step counts and the rate are read on the device, so a captured launch stays
 // right when it is replayed.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/last_block.cuh"
 #include "cuda/kernels/packed.cuh"
 
@@ -18,14 +18,19 @@ constexpr int tile_elements = 8 * block_threads;
 /// Arguments are copied at every launch, so most steps use the small table. The large one needs CUDA 12.1.
 constexpr int small_table = 32, large_table = CUDART_VERSION >= 12010 ? 600 : 76;
 
+/// An AdamSlot with bare addresses, since room in the arguments is short.
+struct BareSlot {
+  void *parameter, *grad, *exp_avg, *exp_avg_sq;
+  std::int64_t *steps, numel;
+};
+
 template <int Capacity>
 struct Table {
   const double* lr;
   std::int64_t* arrivals;
-  double beta1, beta2, eps, weight_decay;
-  bool decoupled;
+  AdamRule rule;
   int count;
-  AdamSlot slots[Capacity];
+  BareSlot slots[Capacity];
   unsigned first_block[Capacity];
 
   __device__ int slot_of(unsigned block) const {
@@ -43,7 +48,7 @@ struct Table {
 };
 
 template <int Size, class Stored, class T>
-__device__ __forceinline__ void update(const scalar_math::AdamFunctor<T>& adam, const AdamSlot& slot, std::int64_t at) {
+__device__ __forceinline__ void update(const scalar_math::AdamFunctor<T>& adam, const BareSlot& slot, std::int64_t at) {
   Stored* parameter = static_cast<Stored*>(slot.parameter) + at;
   T *exp_avg = static_cast<T*>(slot.exp_avg) + at, *exp_avg_sq = static_cast<T*>(slot.exp_avg_sq) + at;
   auto p = load_pack<Size>(parameter), m = load_pack<Size>(exp_avg), v = load_pack<Size>(exp_avg_sq);
@@ -60,14 +65,11 @@ __global__ void adam_kernel(const __grid_constant__ Table<Capacity> table) {
   using Functor = scalar_math::AdamFunctor<ComputeType<Stored>>;
   constexpr int size = pack_size<Stored>;
   const int which = table.slot_of(blockIdx.x);
-  const AdamSlot slot = table.slots[which];
+  const BareSlot slot = table.slots[which];
 
   // The bias corrections are in double, which most GPUs are slow at, so one thread works them out for the block.
   auto& adam = block_shared<Functor>();
-  if (threadIdx.x == 0) {
-    adam =
-        Functor(*table.lr, table.beta1, table.beta2, table.eps, table.weight_decay, table.decoupled, *slot.steps + 1);
-  }
+  if (threadIdx.x == 0) adam = Functor(table.rule, *table.lr, *slot.steps + 1);
   __syncthreads();
 
   const std::int64_t begin = std::int64_t{blockIdx.x - table.first_block[which]} * tile_elements;
@@ -86,11 +88,13 @@ __global__ void adam_kernel(const __grid_constant__ Table<Capacity> table) {
 
 template <int Capacity>
 void step(const Queue& queue, const Adam& job, std::span<const AdamSlot> slots) {
-  Table<Capacity> table{job.lr, job.scratch, job.beta1, job.beta2, job.eps, job.weight_decay, job.decoupled, 0, {}, {}};
+  Table<Capacity> table{job.lr.as<const double>(), job.scratch.as<std::int64_t>(), job.rule, 0, {}, {}};
   std::int64_t blocks = 0;
   for (const AdamSlot& slot : slots) {
     table.first_block[table.count] = static_cast<unsigned>(blocks);
-    table.slots[table.count++] = slot;
+    table.slots[table.count++] = {
+        slot.parameter.data,           slot.grad.data, slot.exp_avg.data, slot.exp_avg_sq.data,
+        slot.steps.as<std::int64_t>(), slot.numel};
     blocks += ceil_div(slot.numel, tile_elements);
   }
   const auto kernel = with_real_type(job.dtype, [](auto type) { return &adam_kernel<decltype(type), Capacity>; });
@@ -99,7 +103,7 @@ void step(const Queue& queue, const Adam& job, std::span<const AdamSlot> slots) 
 
 }  // namespace
 
-void CudaBackend::adam(const Adam& job) {
+void run(const Adam& job) {
   const Queue queue(job.device);
   for (std::size_t done = 0; done < job.slots.size(); done += large_table) {
     const auto slots = job.slots.subspan(done, std::min<std::size_t>(large_table, job.slots.size() - done));

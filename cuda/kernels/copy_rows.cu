@@ -3,7 +3,7 @@
 // Each is usually a few kilobytes, far too little to pay for a launch of its own. As for Adam, their table travels in
 // the kernel's arguments. Every copy gets the same number of blocks, and moves in the widest units that it allows.
 
-#include "cuda/cuda_backend.h"
+#include "core/jobs/backend.h"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/report_fault.cuh"
 
@@ -13,6 +13,12 @@ namespace {
 /// Arguments are copied at every launch, so most use the small table. The large one needs CUDA 12.1.
 constexpr std::size_t few_copies = 16, many_copies = CUDART_VERSION >= 12010 ? RowCopies::most : 80;
 
+/// A RowCopy with bare addresses, since room in the arguments is short.
+struct BareCopy {
+  char *to, *from;
+  std::int64_t to_step, from_step, rows, bytes;
+};
+
 template <std::size_t Capacity>
 struct CopyTable {
   const char* op;
@@ -20,18 +26,18 @@ struct CopyTable {
   const std::int64_t* positions;
   std::int64_t size;
   unsigned blocks_each;
-  RowCopy copies[Capacity];
+  BareCopy copies[Capacity];
 };
 
 /// 16, 4 or 1.
-SHEAF_INLINE int unit_of(const RowCopy& copy) {
+SHEAF_INLINE int unit_of(const BareCopy& copy) {
   const auto bits = reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from) |
                     static_cast<std::uintptr_t>(copy.to_step | copy.from_step | copy.bytes);
   return bits % pack_bytes == 0 ? pack_bytes : (bits % 4 == 0 ? 4 : 1);
 }
 
 template <class Unit, std::size_t Capacity>
-__device__ __forceinline__ void copy_units(const CopyTable<Capacity>& table, const RowCopy& copy) {
+__device__ __forceinline__ void copy_units(const CopyTable<Capacity>& table, const BareCopy& copy) {
   const std::int64_t width = copy.bytes / std::int64_t{sizeof(Unit)},
                      step = std::int64_t{table.blocks_each} * blockDim.x;
   for (std::int64_t item = std::int64_t{blockIdx.x % table.blocks_each} * blockDim.x + threadIdx.x;
@@ -53,7 +59,7 @@ __device__ __forceinline__ void copy_units(const CopyTable<Capacity>& table, con
 
 template <std::size_t Capacity>
 __global__ void copy_rows_kernel(const __grid_constant__ CopyTable<Capacity> table) {
-  const RowCopy& copy = table.copies[blockIdx.x / table.blocks_each];
+  const BareCopy& copy = table.copies[blockIdx.x / table.blocks_each];
   switch (unit_of(copy)) {
     case pack_bytes: return copy_units<Pack<std::uint32_t>>(table, copy);
     case 4: return copy_units<std::uint32_t>(table, copy);
@@ -63,17 +69,21 @@ __global__ void copy_rows_kernel(const __grid_constant__ CopyTable<Capacity> tab
 
 template <std::size_t Capacity>
 void launch_copies(const Queue& queue, const RowCopies& job, std::span<const RowCopy> copies) {
+  CopyTable<Capacity> table{job.op, queue.gpu.fault(), job.positions.as<const std::int64_t>(), job.size, 0, {}};
   std::int64_t most_units = 0;
-  for (const RowCopy& copy : copies) most_units = std::max(most_units, copy.rows * copy.bytes / unit_of(copy));
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const RowCopy& copy = copies[i];
+    table.copies[i] = {copy.to.as<char>(), copy.from.as<char>(), copy.to_step, copy.from_step, copy.rows, copy.bytes};
+    most_units = std::max(most_units, copy.rows * copy.bytes / unit_of(table.copies[i]));
+  }
   const Grid each = grid_for(queue, most_units);
-  CopyTable<Capacity> table{job.op, queue.gpu.fault(), job.positions, job.size, static_cast<unsigned>(each.blocks), {}};
-  std::copy(copies.begin(), copies.end(), table.copies);
+  table.blocks_each = static_cast<unsigned>(each.blocks);
   launch(job.op, queue, {each.blocks * std::ssize(copies), each.threads}, copy_rows_kernel<Capacity>, table);
 }
 
 }  // namespace
 
-void CudaBackend::copy_rows(const RowCopies& job) {
+void run(const RowCopies& job) {
   const Queue queue(job.device);
   for (std::size_t done = 0; done < job.copies.size(); done += many_copies) {
     const auto copies = job.copies.subspan(done, std::min(many_copies, job.copies.size() - done));

@@ -13,7 +13,7 @@ void call_cub(const char* op, const Queue& queue, Call call) {
   check(op, call(nullptr, bytes));
   const Scratch<char> storage(queue, std::max<std::int64_t>(static_cast<std::int64_t>(bytes), 1));
   check(op, call(storage.data(), bytes));
-  if (is_observed()) count_launch("CUB");
+  notify(&Observer::on_launch, "CUB", false);
 }
 
 }  // namespace sheaf::detail::cu

@@ -17,8 +17,8 @@
 // The mapping is a template argument, so each kernel holds only its own arithmetic. Halves are widened to f32 in
 // registers and rounded once, at the store.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
 
@@ -148,12 +148,13 @@ void with_extractor(ScaleMapping mapping, DType dtype, F f) {
 
 }  // namespace
 
-void CudaBackend::extract_scale(const ScaleRule& rule, const Loop& scale) {
-  with_extractor(rule.mapping, scale.operands[0].dtype, [&](auto extractor) { extractor.forward(rule, scale); });
+void run(const ExtractScale& job) {
+  with_extractor(job.rule.mapping, job.loop.operands[0].dtype, [&](auto kind) { kind.forward(job.rule, job.loop); });
 }
 
-void CudaBackend::extract_scale_backward(const ScaleRule& rule, const Loop& loc, const Loop& scale) {
-  with_extractor(rule.mapping, loc.operands[0].dtype, [&](auto extractor) { extractor.backward(rule, loc, scale); });
+void run(const ExtractScaleGrad& job) {
+  with_extractor(job.rule.mapping, job.loc.operands[0].dtype,
+                 [&](auto kind) { kind.backward(job.rule, job.loc, job.scale); });
 }
 
 }  // namespace sheaf::detail::cu

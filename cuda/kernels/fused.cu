@@ -1,8 +1,8 @@
 // Element-wise functors with several results: recurrent cells, and samples with their log-probabilities. Their operands
 // are slices of gate matrices, or broadcast, and they do much arithmetic per element, so they take the general path.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/strided.cuh"
 
 namespace sheaf::detail::cu {
@@ -26,7 +26,7 @@ __global__ void fused_kernel(const __grid_constant__ FusedLoop<Functor> loop) {
 }
 
 template <class Functor>
-void run(const char* op, const Loop& loop) {
+void launch_fused(const char* op, const Loop& loop) {
   const Queue queue(loop.device);
   const auto kernel =
       loop.operands[0].dtype == DType::f64 ? fused_kernel<Functor, double> : fused_kernel<Functor, float>;
@@ -35,10 +35,10 @@ void run(const char* op, const Loop& loop) {
 
 }  // namespace
 
-void CudaBackend::fused(FusedOp op, const Loop& loop) {
-  switch (op) {
+void run(const Fused& job) {
+  switch (job.op) {
 #define SHEAF_CASE(Functor, name) \
-  case FusedOp::name: return run<scalar_math::Functor>(#name, loop);
+  case FusedOp::name: return launch_fused<scalar_math::Functor>(#name, job.loop);
     SHEAF_FUSED_OPS(SHEAF_CASE)
 #undef SHEAF_CASE
   }

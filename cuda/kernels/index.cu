@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/radix_sort.h"
 #include "cuda/kernels/report_fault.cuh"
 #include "cuda/kernels/strided.cuh"
@@ -134,9 +134,21 @@ void add(const Queue& queue, const Indexed& job) {
   launch(job.op, queue, grid_for(queue, job.loop.numel), kernel, StridedLoop<2>(within), sorter.pairs(), starts.numel);
 }
 
+__global__ void bounds_kernel(const __grid_constant__ Bounds job, Fault* fault) {
+  for (std::int64_t i = first_item(); i < job.numel; i += item_step()) {
+    const auto value = load_as<std::int64_t>(job.values.data, job.dtype, i);
+    if (value < job.first || value > job.last) report_fault(fault, job.op, value, job.last + 1);
+  }
+}
+
 }  // namespace
 
-void CudaBackend::index(const Indexed& job) {
+void run(const Bounds& job) {
+  const Queue queue(job.device);
+  launch(job.op, queue, grid_for(queue, job.numel), bounds_kernel, job, queue.gpu.fault());
+}
+
+void run(const Indexed& job) {
   const Queue queue(job.loop.device);
   job.mode == IndexMode::add ? add(queue, job) : move(queue, job);
 }

@@ -11,8 +11,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/base/context.h"
 #include "core/kernels/portable.h"
-#include "core/profiler/profile.h"
 #include "cuda/queue.h"
 
 namespace sheaf::detail::cu {
@@ -70,7 +70,7 @@ void launch(const char* op, const Queue& queue, Grid grid, void (*kernel)(Parame
   config.blockDim = dim3(static_cast<unsigned>(grid.threads));
   config.stream = queue.stream;
   check(op, launch_kernel(config, kernel, arguments...));
-  if (is_observed()) count_launch(op, grid.is_packed);
+  notify(&Observer::on_launch, op, grid.is_packed);
 }
 
 }  // namespace sheaf::detail::cu

@@ -1,8 +1,8 @@
 // Kernels that go along a line in order, with a thread for each line. In RL there are many lines and they are short:
 // environments by steps, or a batch by its few actions.
 
-#include "core/kernels/lines.h"
-#include "cuda/cuda_backend.h"
+#include "core/jobs/backend.h"
+#include "core/jobs/lines.h"
 #include "cuda/kernels/report_fault.cuh"
 
 namespace sheaf::detail::cu {
@@ -21,25 +21,25 @@ __global__ void gae_kernel(const __grid_constant__ Gae job) {
 template <class Stored>
 __global__ void categorical_kernel(const __grid_constant__ Categorical job, Fault* fault, const char* op) {
   for (std::int64_t i = first_item(); i < job.count; i += item_step()) {
-    if (!categorical_line<Stored>(job, i)) report_fault(fault, op, job.chosen[i], job.classes);
+    if (!categorical_line<Stored>(job, i)) report_fault(fault, op, job.chosen.as<std::int64_t>()[i], job.classes);
   }
 }
 
 }  // namespace
 
-void CudaBackend::cumsum(const Cumsum& job) {
+void run(const Cumsum& job) {
   const Queue queue(job.device);
   const auto kernel = with_compute_type(job.dtype, [](auto type) { return &cumsum_kernel<decltype(type)>; });
   launch("cumsum", queue, grid_for(queue, job.outer * job.inner), kernel, job);
 }
 
-void CudaBackend::gae(const Gae& job) {
+void run(const Gae& job) {
   const Queue queue(job.device);
   const auto kernel = with_real_type(job.dtype, [](auto type) { return &gae_kernel<decltype(type)>; });
   launch("gae", queue, grid_for(queue, job.outer * job.inner), kernel, job);
 }
 
-void CudaBackend::categorical(const Categorical& job) {
+void run(const Categorical& job) {
   const char* op = "Categorical";
   const Queue queue(job.device);
   const auto kernel = with_real_type(job.dtype, [](auto type) { return &categorical_kernel<decltype(type)>; });

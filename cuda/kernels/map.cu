@@ -1,7 +1,7 @@
 // Element-wise ops: the choice of a path, and the general one.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/map.h"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
@@ -66,14 +66,8 @@ bool is_plain_copy(MapOp op, const Loop& loop) {
 
 }  // namespace
 
-const char* name_of(MapOp op) {
-#define SHEAF_NAME(Functor, name) #name,
-  static constexpr const char* names[] = {SHEAF_MAP_OPS(SHEAF_NAME)};
-#undef SHEAF_NAME
-  return names[static_cast<int>(op)];
-}
-
-void CudaBackend::map(MapOp op, DType compute, const Loop& loop) {
+void run(const Map& job) {
+  const auto& [op, compute, loop] = job;
   const Queue queue(loop.device);
   if (map_packed(queue, op, compute, loop)) return;
   // Below this, a launch costs more than the slower path does.
@@ -92,9 +86,9 @@ void CudaBackend::map(MapOp op, DType compute, const Loop& loop) {
   map_strided(queue, op, compute, loop);
 }
 
-void CudaBackend::iota(Device device, std::int64_t* out, std::int64_t numel) {
-  const Queue queue(device);
-  launch("arange", queue, grid_for(queue, numel), iota_kernel, out, numel);
+void run(const Iota& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.numel), iota_kernel, job.out.as<std::int64_t>(), job.numel);
 }
 
 }  // namespace sheaf::detail::cu

@@ -1,22 +1,20 @@
 #include <cub/device/device_select.cuh>
 
-#include "cuda/cuda_backend.h"
+#include "core/jobs/backend.h"
 #include "cuda/kernels/cub_call.cuh"
 
 namespace sheaf::detail::cu {
 
-std::int64_t CudaBackend::nonzero(Device device, const bool* mask, std::int64_t numel, std::int64_t* positions) {
-  const Queue queue(device);
+void run(const Nonzero& job) {
+  const Queue queue(job.device);
   queue.refuse_capture("nonzero");
-  const Scratch<std::int64_t> candidates(queue, numel), found(queue, 1);
-  iota(device, candidates.data(), numel);
+  const Scratch<std::int64_t> candidates(queue, job.numel), found(queue, 1);
+  run(Iota{job.device, {candidates.data(), {}, {}}, job.numel});
   call_cub("nonzero", queue, [&](void* storage, std::size_t& bytes) {
-    return cub::DeviceSelect::Flagged(storage, bytes, candidates.data(), mask, positions, found.data(), numel,
-                                      queue.stream);
+    return cub::DeviceSelect::Flagged(storage, bytes, candidates.data(), job.mask.as<const bool>(),
+                                      job.positions.as<std::int64_t>(), found.data(), job.numel, queue.stream);
   });
-  std::int64_t count = 0;
-  transfer(&count, Device(), found.data(), device, sizeof count);
-  return count;
+  queue.download(job.count, found.data(), sizeof *job.count);
 }
 
 }  // namespace sheaf::detail::cu

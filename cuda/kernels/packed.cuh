@@ -5,7 +5,7 @@
 // These kernels are bound by memory. One 128-bit instruction does the work of four or eight narrow ones and keeps as
 // many times the bytes in flight, which is what it takes to fill the bus.
 
-#include "core/backend/loop.h"
+#include "core/jobs/loop.h"
 #include "core/kernels/convert.h"
 #include "cuda/kernels/launch.cuh"
 

@@ -1,8 +1,8 @@
 // Random numbers: a thread for each Philox block, laid out as core/kernels/philox.h says.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/philox.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/last_block.cuh"
 #include "cuda/kernels/report_fault.cuh"
 
@@ -27,8 +27,8 @@ __device__ __forceinline__ void draw(const Random& job, std::uint64_t range, con
 
 /// A bad range gives zeros, and a fault.
 __device__ std::uint64_t range_of(const Random& job, Fault* fault, const char* rule) {
-  if (job.device_range == nullptr) return job.range;
-  const std::int64_t range = *job.device_range;
+  if (job.stored_count.data == nullptr) return job.count;
+  const std::int64_t range = *job.stored_count.as<const std::int64_t>();
   if (range >= 1) return static_cast<std::uint64_t>(range);
   if (first_item() == 0) report_fault(fault, rule, 0, range);
   return 1;
@@ -38,9 +38,10 @@ template <class Stored>
 __global__ void random_kernel(const __grid_constant__ Random job, Fault* fault, const char* rule) {
   const std::uint64_t range = range_of(job, fault, rule);
   constexpr int samples = samples_per_block<Stored>;
-  const std::uint64_t seed = job.state->seed, stream = job.state->stream, offset = job.state->offset;
+  PhiloxState* state = job.state.as<PhiloxState>();
+  const std::uint64_t seed = state->seed, stream = state->stream, offset = state->offset;
   const std::int64_t blocks = ceil_div(job.numel, samples);
-  auto* out = static_cast<Stored*>(job.out);
+  auto* out = job.out.as<Stored>();
   for (std::int64_t block = first_item(); block < blocks; block += item_step()) {
     const PhiloxBlock bits = philox(seed, stream, offset + static_cast<std::uint64_t>(block));
 #pragma unroll
@@ -52,8 +53,8 @@ __global__ void random_kernel(const __grid_constant__ Random job, Fault* fault, 
       if (at + 1 < job.numel) out[at + 1] = convert<Stored>(odd);
     }
   }
-  if (is_last_block(&job.state->scratch) && threadIdx.x == 0) {
-    job.state->offset = offset + static_cast<std::uint64_t>(blocks);
+  if (is_last_block(&state->scratch) && threadIdx.x == 0) {
+    state->offset = offset + static_cast<std::uint64_t>(blocks);
   }
 }
 
@@ -67,7 +68,7 @@ void fill(const Random& job) {
 
 }  // namespace
 
-void CudaBackend::random(const Random& job) {
+void run(const Random& job) {
   if (job.distribution == Distribution::integer) return fill<std::int64_t>(job);
   with_real_type(job.dtype, [&](auto type) { fill<decltype(type)>(job); });
 }

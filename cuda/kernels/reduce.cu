@@ -7,8 +7,8 @@
 #include <bit>
 #include <cub/block/block_reduce.cuh>
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/strided.cuh"
 
 namespace sheaf::detail::cu {
@@ -27,7 +27,7 @@ struct ValueOf {
   __device__ Total operator()(Total a, Total b) const { return Fold::combine(a, b); }
   static __device__ void finish(const Reduce& job, std::int64_t at, Total total) {
     if constexpr (std::floating_point<T>) total /= static_cast<T>(job.divisor);
-    store_as(job.out, job.out_dtype, at, total);
+    store_as(job.out.data, job.out_dtype, at, total);
   }
 };
 
@@ -46,7 +46,7 @@ struct PositionOf {
     return Fold::beats(a.value, b.value) || (!Fold::beats(b.value, a.value) && a.position < b.position) ? a : b;
   }
   static __device__ void finish(const Reduce& job, std::int64_t at, Total total) {
-    static_cast<std::int64_t*>(job.out)[at] = total.position;
+    job.out.as<std::int64_t>()[at] = total.position;
   }
 };
 
@@ -70,7 +70,7 @@ struct Pass {
     on_type(job.in_dtype, [&](auto type) {
       using Stored = decltype(type);
       if constexpr (std::same_as<ComputeType<Stored>, typename Op::T>) {
-        const Stored* in = static_cast<const Stored*>(job.in) + base;
+        const Stored* in = job.in.as<const Stored>() + base;
 #pragma unroll 4
         for (std::int64_t i = begin + lane; i < end; i += lanes) {
           total = Op()(total, Op::prepare(convert<typename Op::T>(in[i * job.inner]), i));
@@ -137,7 +137,7 @@ int lanes_for(const Reduce& job) {
 }
 
 template <class Op>
-void run(const Queue& queue, Reduce job, const typename Op::Total* earlier) {
+void launch_passes(const Queue& queue, Reduce job, const typename Op::Total* earlier) {
   const int lanes = lanes_for(job);
   const std::int64_t chunks = ceil_div(job.length, std::int64_t{lanes} * run_length);
   const std::int64_t totals = job.outer * chunks * job.inner;
@@ -147,23 +147,23 @@ void run(const Queue& queue, Reduce job, const typename Op::Total* earlier) {
   const Scratch<typename Op::Total> later(queue, totals);
   launch("reduce", queue, grid, kernel, Pass<Op>{job, earlier, later.data(), chunks, totals, lanes});
   job.length = chunks;
-  run<Op>(queue, job, later.data());
+  launch_passes<Op>(queue, job, later.data());
 }
 
 }  // namespace
 
-void CudaBackend::reduce(const Reduce& job) {
+void run(const Reduce& job) {
   const Queue queue(job.device);
   with_compute_type(job.in_dtype, [&](auto type) {
     using namespace scalar_math;
     using T = decltype(type);
     switch (job.op) {
-      case ReduceOp::sum: return run<ValueOf<SumFold, T>>(queue, job, nullptr);
-      case ReduceOp::sum_squares: return run<ValueOf<SumSquaresFold, T>>(queue, job, nullptr);
-      case ReduceOp::max: return run<ValueOf<MaxFold, T>>(queue, job, nullptr);
-      case ReduceOp::min: return run<ValueOf<MinFold, T>>(queue, job, nullptr);
-      case ReduceOp::argmax: return run<PositionOf<MaxFold, T>>(queue, job, nullptr);
-      default: return run<PositionOf<MinFold, T>>(queue, job, nullptr);
+      case ReduceOp::sum: return launch_passes<ValueOf<SumFold, T>>(queue, job, nullptr);
+      case ReduceOp::sum_squares: return launch_passes<ValueOf<SumSquaresFold, T>>(queue, job, nullptr);
+      case ReduceOp::max: return launch_passes<ValueOf<MaxFold, T>>(queue, job, nullptr);
+      case ReduceOp::min: return launch_passes<ValueOf<MinFold, T>>(queue, job, nullptr);
+      case ReduceOp::argmax: return launch_passes<PositionOf<MaxFold, T>>(queue, job, nullptr);
+      default: return launch_passes<PositionOf<MinFold, T>>(queue, job, nullptr);
     }
   });
 }

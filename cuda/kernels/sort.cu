@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "core/jobs/backend.h"
 #include "core/kernels/convert.h"
-#include "cuda/cuda_backend.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/radix_sort.h"
 
@@ -40,7 +40,7 @@ __global__ void position_in_row_kernel(std::int64_t* positions, Pairs pairs, std
 
 }  // namespace
 
-void CudaBackend::sort(const Sort& job) {
+void run(const Sort& job) {
   constexpr const char* op = "argsort";
   const Queue queue(job.device);
   const std::int64_t count = job.rows * job.length;
@@ -48,13 +48,13 @@ void CudaBackend::sort(const Sort& job) {
   PairSorter sorter(queue, count);
   const auto key_by_value =
       with_compute_type(job.dtype, [](auto type) { return &key_by_value_kernel<decltype(type)>; });
-  launch(op, queue, grid, key_by_value, sorter.pairs(), job.keys, count, job.descending);
+  launch(op, queue, grid, key_by_value, sorter.pairs(), job.keys.as<const void>(), count, job.descending);
   sorter.sort(op, static_cast<int>(8 * element_size(job.dtype)));
   if (job.rows > 1) {
     launch(op, queue, grid, key_by_row_kernel, sorter.pairs(), count, job.length);
     sorter.sort(op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(job.rows - 1))));
   }
-  launch(op, queue, grid, position_in_row_kernel, job.positions, sorter.pairs(), count, job.length);
+  launch(op, queue, grid, position_in_row_kernel, job.positions.as<std::int64_t>(), sorter.pairs(), count, job.length);
 }
 
 }  // namespace sheaf::detail::cu

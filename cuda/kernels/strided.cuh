@@ -2,7 +2,7 @@
 
 // The general way through a Loop: any rank, strides and types, one element at a time.
 
-#include "core/backend/loop.h"
+#include "core/jobs/loop.h"
 #include "core/kernels/convert.h"
 #include "cuda/kernels/launch.cuh"
 

@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/selection.h"
 #include "nn/dist/events.h"
 #include "sheaf/autograd.h"
@@ -11,35 +10,13 @@
 namespace sheaf::dist {
 namespace {
 
-using detail::Backward;
+using detail::categorical_log_prob;
 using detail::fail;
 using detail::impl;
-using detail::Saved;
 
 constexpr const char* op = "Categorical";
 
 Shape batch_of(const Tensor& logits) { return detail::without_axis(logits.shape(), logits.dim() - 1); }
-
-/// The log-probability of `chosen`, which is contiguous and ends with the batch's shape. With `uniform`, the same
-/// kernel first draws `chosen`.
-Tensor choose(const Tensor& logits, const Tensor& chosen, const Tensor& uniform = {}) {
-  const Tensor rows = contiguous(detach(logits));
-  Tensor log_prob = empty(chosen.shape(), logits.options());
-  const std::int64_t classes = logits.size(-1);
-  if (chosen.numel() > 0) {
-    detail::backend(rows.device())
-        .categorical({rows.device(), rows.dtype(), impl(rows).data, uniform.defined() ? impl(uniform).data : nullptr,
-                      static_cast<std::int64_t*>(impl(chosen).data), impl(log_prob).data, chosen.numel(),
-                      rows.numel() / classes, classes});
-  }
-  if (detail::wants_grad(logits)) {
-    detail::record(op, log_prob, {logits}, [classes, logits = Saved(logits), chosen = Saved(chosen)](Backward& pass) {
-      const Tensor is_chosen = unsqueeze(pass.unpack(chosen), -1) == arange(classes, {.device = pass.grad().device()});
-      pass.give(0, (is_chosen - softmax(pass.unpack(logits), -1)) * unsqueeze(pass.grad(), -1));
-    });
-  }
-  return log_prob;
-}
 
 /// The mean of `terms` under these log-probabilities. A class that is ruled out adds nothing, not 0 times infinity.
 Tensor expectation(const Tensor& log_probs, const Tensor& terms) {
@@ -81,7 +58,7 @@ Sample Categorical::sample_with_log_prob(const SampleOptions& options) const {
   const Tensor uniform = contiguous(
       detail::noise_for(op, options, batch_of(logits_), detail::compute_type(logits_.dtype()), impl(logits_), rand));
   const Tensor chosen = empty_like(uniform, {.dtype = DType::i64});
-  return {chosen, detail::sum_over_event(choose(logits_, chosen, uniform), event_dims_)};
+  return {chosen, detail::sum_over_event(categorical_log_prob(logits_, chosen, uniform), event_dims_)};
 }
 
 Tensor Categorical::log_prob(const Tensor& value) const {
@@ -99,7 +76,8 @@ Tensor Categorical::log_prob(const Tensor& value) const {
   const Tensor chosen = contiguous(expand(to(value, logits_.device(), DType::i64), shape));
   const bool repeats_rows = detail::ends_with(shape, batch_of(logits_));
   return detail::sum_over_event(
-      choose(repeats_rows ? logits_ : expand(logits_, detail::joined(shape, {classes})), chosen), event_dims_);
+      categorical_log_prob(repeats_rows ? logits_ : expand(logits_, detail::joined(shape, {classes})), chosen),
+      event_dims_);
 }
 
 Tensor Categorical::entropy() const {
@@ -112,7 +90,7 @@ Tensor kl_divergence(const Categorical& p, const Categorical& q) {
   const Tensor own = p.logits(), other = q.logits();
   if (own.size(-1) != other.size(-1))
     fail("kl_divergence: the distributions have {} and {} classes", own.size(-1), other.size(-1));
-  return detail::sum_over_event(expectation(own, own - other), p.event_dims());
+  return detail::sum_over_event(expectation(own, own - where(own == -INFINITY, 0, other)), p.event_dims());
 }
 
 }  // namespace sheaf::dist

@@ -2,8 +2,8 @@
 
 // Shapes and noise, for all distributions.
 
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
-#include "core/tensor/axes.h"
 #include "sheaf/dist/sample.h"
 #include "sheaf/ops.h"
 

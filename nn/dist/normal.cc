@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "core/autograd/node.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/dist/events.h"
 #include "sheaf/autograd.h"
@@ -24,36 +25,9 @@ Operand operand_of(const Bound& bound) {
   return bound.tensor.defined() ? Operand(bound.tensor) : Operand(bound.number);
 }
 
-/// A Bound in a gradient rule.
-struct SavedBound {
-  explicit SavedBound(const Bound& bound) : number(bound.number), tensor(bound.tensor) {}
-  Operand unpack(const Backward& pass) const {
-    return pass.unpack(tensor).defined() ? Operand(pass.unpack(tensor)) : Operand(number);
-  }
-
-  double number;
-  Saved tensor;
-};
-
 Tensor noise_of(const char* op, const Normal& normal, const SampleOptions& options) {
   const Tensor loc = normal.loc();
   return noise_for(op, options, loc.shape(), loc.dtype(), impl(loc), randn);
-}
-
-/// Records a sample and its log-probability. `gradients(pass, d_loc, d_scale)` fills those two.
-template <class Gradients>
-void record_sample(const char* op, const Normal& normal, const Sample& sample, Gradients gradients) {
-  Recording recording(op, 2, [shape = sample.value.shape(), gradients = std::move(gradients)](Backward& pass) {
-    const TensorOptions options = {pass.input(0).dtype, pass.input(0).device};
-    const Tensor d_loc = empty(shape, options), d_scale = empty(shape, options);
-    gradients(pass, d_loc, d_scale);
-    pass.give(0, d_loc);
-    pass.give(1, d_scale);
-  });
-  recording.input(normal.loc());
-  recording.input(normal.scale());
-  recording.output(sample.value);
-  recording.output(sample.log_prob);
 }
 
 }  // namespace
@@ -94,18 +68,8 @@ Tensor Normal::rsample(const SampleOptions& options) const {
 }
 
 Sample Normal::rsample_with_log_prob(const SampleOptions& options) const {
-  const Tensor noise = noise_of("Normal", *this, options);
-  const Sample sample = {empty_like(noise), empty_like(noise)};
-  run_fused(FusedOp::normal_sample, {sample.value, sample.log_prob}, {loc_, scale_, noise});
-  if (wants_grad(loc_, scale_)) {
-    record_sample(
-        "Normal", *this, sample,
-        [scale = Saved(scale_), noise = Saved(noise)](Backward& pass, const Tensor& d_loc, const Tensor& d_scale) {
-          run_fused(FusedOp::normal_sample_grad, {d_loc, d_scale},
-                    {0, pass.unpack(scale), pass.unpack(noise), pass.grad(0), pass.grad(1)});
-        });
-  }
-  return {sample.value, sum_over_event(sample.log_prob, event_dims_)};
+  const auto [value, log_probs] = normal_sample(loc_, scale_, noise_of("Normal", *this, options));
+  return {value, sum_over_event(log_probs, event_dims_)};
 }
 
 Tensor Normal::log_prob(const Tensor& value) const {
@@ -161,19 +125,9 @@ Sample TanhNormal::rsample_with_log_prob(const SampleOptions& options) const {
 }
 
 Sample TanhNormal::draw(const SampleOptions& options) const {
-  const Tensor loc = base_.loc(), scale = base_.scale(), noise = noise_of("TanhNormal", base_, options);
-  Sample sample = {empty_like(noise), empty_like(noise)};
-  run_fused(FusedOp::tanh_normal_sample, {sample.value, sample.log_prob},
-            {loc, scale, noise, operand_of(low_), operand_of(high_)});
-  if (!wants_grad(loc, scale)) return sample;
-  record_sample("TanhNormal", base_, sample,
-                [loc = Saved(loc), scale = Saved(scale), noise = Saved(noise), low = SavedBound(low_),
-                 high = SavedBound(high_)](Backward& pass, const Tensor& d_loc, const Tensor& d_scale) {
-                  run_fused(FusedOp::tanh_normal_sample_grad, {d_loc, d_scale},
-                            {pass.unpack(loc), pass.unpack(scale), pass.unpack(noise), low.unpack(pass),
-                             high.unpack(pass), pass.grad(0), pass.grad(1)});
-                });
-  return sample;
+  auto [value, log_probs] = tanh_normal_sample(base_.loc(), base_.scale(), noise_of("TanhNormal", base_, options),
+                                               operand_of(low_), operand_of(high_));
+  return {std::move(value), std::move(log_probs)};
 }
 
 Tensor TanhNormal::log_prob(const Tensor& value) const {
@@ -182,21 +136,8 @@ Tensor TanhNormal::log_prob(const Tensor& value) const {
   Shape shape = loc.shape();
   if (!broadcast_into(shape, value.shape()))
     fail("TanhNormal: a value of shape {} does not broadcast with {}", value.shape(), loc.shape());
-  const Tensor result = empty(shape, loc.options());
-  const double margin = loc.dtype() == DType::f64 ? 1e-15 : 1e-6;
-  run_fused(FusedOp::tanh_normal_log_prob, {result}, {value, loc, scale, operand_of(low_), operand_of(high_), margin});
-  if (wants_grad(value, loc, scale)) {
-    record("TanhNormal", result, {value, loc, scale},
-           [margin, value = Saved(value), loc = Saved(loc), scale = Saved(scale), low = SavedBound(low_),
-            high = SavedBound(high_)](Backward& pass) {
-             const Tensor grads[] = {empty_like(pass.grad()), empty_like(pass.grad()), empty_like(pass.grad())};
-             run_fused(FusedOp::tanh_normal_log_prob_grad, {grads[0], grads[1], grads[2]},
-                       {pass.unpack(value), pass.unpack(loc), pass.unpack(scale), low.unpack(pass), high.unpack(pass),
-                        margin, pass.grad()});
-             for (int i = 0; i < 3; ++i) pass.give(i, grads[i]);
-           });
-  }
-  return sum_over_event(result, base_.event_dims());
+  return sum_over_event(tanh_normal_log_prob(value, loc, scale, operand_of(low_), operand_of(high_)),
+                        base_.event_dims());
 }
 
 // Squashing both alike changes nothing.

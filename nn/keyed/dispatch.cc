@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "core/fail.h"
-#include "core/suggest.h"
+#include "core/base/fail.h"
+#include "core/base/suggest.h"
 #include "core/tensordict/tree.h"
 #include "sheaf/nn/keyed.h"
 

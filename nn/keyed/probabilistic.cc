@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/fail.h"
-#include "core/suggest.h"
+#include "core/base/fail.h"
+#include "core/base/suggest.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "core/suggest.h"
-#include "core/tensor/axes.h"
-#include "core/tensor/host_pool.h"
+#include "core/base/axes.h"
+#include "core/base/host_pool.h"
+#include "core/base/suggest.h"
 #include "core/tensordict/tree.h"
+#include "nn/modules/module_scope.h"
 
 namespace sheaf::nn {
 
@@ -78,6 +79,7 @@ TensorDictModule TensorDictModule::select_out_keys(const Keys& keys) const {
 }
 
 void TensorDictModule::forward(TensorDict& td) const {
+  const ModuleScope whole(*this), inner(module_);
   PoolVector<Value> values;
   values.reserve(std::max(in_keys_.size(), out_keys_.size()));
   for (const Key& key : in_keys_) values.push_back(entry_at("TensorDictModule", td, key.path()));
@@ -153,12 +155,16 @@ Keys TensorDictSequential::out_keys() const {
 }
 
 void TensorDictSequential::forward(TensorDict& td) const {
-  if (!selected_) {
-    for (const AnyModule& step : steps_) keyed(step).forward(td);
-    return;
-  }
+  const ModuleScope whole(*this);
+  const auto run = [&](TensorDict& data) {
+    for (const AnyModule& step : steps_) {
+      const ModuleScope scope(step);
+      keyed(step).forward(data);
+    }
+  };
+  if (!selected_) return run(td);
   TensorDict scratch = td;
-  for (const AnyModule& step : steps_) keyed(step).forward(scratch);
+  run(scratch);
   td.update(scratch.select(*selected_));
 }
 

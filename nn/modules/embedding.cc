@@ -1,7 +1,8 @@
 #include "sheaf/nn/embedding.h"
 
+#include "core/base/axes.h"
 #include "core/ops/selection.h"
-#include "core/tensor/axes.h"
+#include "nn/modules/module_scope.h"
 #include "sheaf/nn/init.h"
 #include "sheaf/ops.h"
 
@@ -15,6 +16,7 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, co
 }
 
 Tensor Embedding::operator()(const Tensor& positions) const {
+  const detail::ModuleScope scope(*this);
   const Tensor rows = weight[detail::without_wrapping("Embedding", positions, weight.size(0))];
   if (!padding_ || !rows.requires_grad()) return rows;
   return where(unsqueeze(positions == *padding_, -1).to(rows.device()), rows.detach(), rows);

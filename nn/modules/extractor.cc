@@ -1,6 +1,7 @@
 #include "sheaf/nn/extractor.h"
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
+#include "nn/modules/module_scope.h"
 #include "nn/modules/positive_scale.h"
 #include "sheaf/nn/any_module.h"
 #include "sheaf/ops.h"
@@ -24,7 +25,10 @@ Value with_others(const auto& module, std::span<const Value> arguments) {
 NormalParamExtractor::NormalParamExtractor(const NormalParamOptions& options)
     : scale_(std::make_shared<PositiveScale>("NormalParamExtractor", options.scale_mapping, options.scale_lb)) {}
 
-std::tuple<Tensor, Tensor> NormalParamExtractor::operator()(const Tensor& x) const { return scale_->extract(x); }
+std::tuple<Tensor, Tensor> NormalParamExtractor::operator()(const Tensor& x) const {
+  const detail::ModuleScope scope(*this);
+  return scale_->extract(x);
+}
 
 Value NormalParamExtractor::call(std::span<const Value> arguments) const { return with_others(*this, arguments); }
 
@@ -37,6 +41,7 @@ AddStateIndependentNormalScale::AddStateIndependentNormalScale(const Shape& scal
           std::make_shared<PositiveScale>("AddStateIndependentNormalScale", options.scale_mapping, options.scale_lb)) {}
 
 Tensor AddStateIndependentNormalScale::scale_for(const Tensor& loc) const {
+  const detail::ModuleScope scope(*this);
   const Shape own = state_independent_scale.shape();
   if (!detail::ends_with(loc.shape(), own)) {
     detail::fail("AddStateIndependentNormalScale: a location of shape {} does not end with {}", loc.shape(), own);

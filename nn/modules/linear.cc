@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "nn/modules/module_scope.h"
 #include "sheaf/nn/init.h"
 #include "sheaf/ops.h"
 
@@ -19,7 +20,10 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   if (options.bias) bias = make({out_features});
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::operator()(const Tensor& x) const {
+  const detail::ModuleScope scope(*this);
+  return linear(x, weight, bias);
+}
 
 void Linear::members(Members& member) {
   member("weight", weight);

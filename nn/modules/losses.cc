@@ -1,8 +1,8 @@
 #include "sheaf/nn/losses.h"
 
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/selection.h"
-#include "core/tensor/axes.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::nn {

@@ -8,10 +8,10 @@
 #include <unordered_set>
 
 #include "core/autograd/leaf.h"
-#include "core/capture/trace.h"
+#include "core/base/suggest.h"
 #include "core/ops/checks.h"
-#include "core/suggest.h"
 #include "core/tensordict/tree.h"
+#include "nn/modules/module_scope.h"
 #include "nn/modules/walk.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -44,6 +44,8 @@ class Walk : public nn::Members {
 
  protected:
   ~Walk() = default;
+  /// In `on_module`, it ends with a dot unless it is empty.
+  const std::string& path() const { return path_; }
   virtual void on_tensor(const std::string& /*name*/, Tensor& /*tensor*/, bool /*is_parameter*/) {}
   /// `level` counts the named modules from the root down to this one.
   virtual void on_module(std::string_view /*own_name*/, Module& /*module*/, int /*level*/) {}
@@ -185,6 +187,27 @@ void detail::walk_tensors(const Module& module,
   walk.run(module);
 }
 
+// Modules are plain values that know no parent, so a path has to be searched for.
+void ModuleScope::enter(const Module& module) {
+  struct Search final : Walk {
+    void on_module(std::string_view /*name*/, Module& candidate, int /*level*/) override {
+      if (&candidate == wanted && !found) found = path().substr(0, path().size() - 1);
+    }
+    const Module* wanted = nullptr;
+    std::optional<std::string> found;
+  } search;
+  Site& site = thread_context.site;
+  search.wanted = &module;
+  if (site.root != nullptr) search.run(*static_cast<const Module*>(site.root));
+  if (search.found && search.found->empty() && site.module != nullptr) return;
+  std::string name = module.describe();
+  if (search.found && !search.found->empty()) name = fmt::format(R"("{}" ({}))", *search.found, name);
+  if (!search.found && site.module != nullptr) name += fmt::format(", called by {}", site.module);
+  outer_ = site;
+  site.module = interned(name);
+  if (!search.found) site.root = &module;
+}
+
 void detail::make_independent(Module& copy, const Module& original) {
   if (typeid(copy) != typeid(original))
     fail("clone: {} is seen through a base class; clone it as its own type", original.describe());
@@ -280,7 +303,8 @@ void Module::train(bool is_training) const {
 }
 
 bool Module::is_training() const {
-  if (Trace* trace = is_observed() ? Trace::current() : nullptr) trace->note_flag({shared_, &shared_->is_training});
+  if (first_observer() != nullptr)
+    notify(&Observer::on_flag, std::shared_ptr<const std::atomic<bool>>(shared_, &shared_->is_training));
   return shared_->is_training.load(std::memory_order_relaxed);
 }
 

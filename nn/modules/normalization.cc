@@ -1,10 +1,11 @@
 #include "sheaf/nn/normalization.h"
 
-#include "core/autograd/node.h"
-#include "core/backend/backend.h"
+#include "core/base/axes.h"
+#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
-#include "core/tensor/axes.h"
+#include "nn/modules/module_scope.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -36,6 +37,7 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
+  const ModuleScope scope(*this);
   require_features("LayerNorm", x, shape_);
   const Shape axes = last_axes(shape_.size());
   const Tensor wide = sheaf::to(x, compute_type(x.dtype())), centred = wide - mean(wide, axes, {.keepdim = true});
@@ -58,19 +60,10 @@ RunningNorm::RunningNorm(const Shape& feature_shape, const RunningNormOptions& o
       eps_(checked_eps("RunningNorm", options.eps)) {}
 
 Tensor RunningNorm::operator()(const Tensor& x) const {
+  const ModuleScope scope(*this);
   require_features("RunningNorm", x, mean.shape());
   require_same_device("RunningNorm", impl(x), impl(mean));
-  // `(x - mean) / scale()` in one pass.
-  Tensor result = empty_like(x);
-  run_fused(FusedOp::standardize, {result}, {x, mean, var, eps_});
-  if (!wants_grad(x)) return result;
-  // A copy, since `update` may well come before the backward pass.
-  record("RunningNorm", result, {x}, [var = Saved(var.clone()), eps = eps_](Backward& pass) {
-    Tensor grad = empty_like(pass.grad());
-    run_fused(FusedOp::standardize, {grad}, {pass.grad(), 0, pass.unpack(var), eps});
-    pass.give(0, std::move(grad));
-  });
-  return result;
+  return standardize(x, mean, var, eps_);
 }
 
 Tensor RunningNorm::scale() const { return sqrt(var + eps_); }

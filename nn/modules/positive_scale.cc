@@ -5,10 +5,9 @@
 #include <map>
 #include <mutex>
 
-#include "core/autograd/node.h"
+#include "core/base/suggest.h"
 #include "core/ops/checks.h"
-#include "core/suggest.h"
-#include "core/tensor/axes.h"
+#include "core/ops/fused/fused.h"
 #include "sheaf/nn/extractor.h"
 #include "sheaf/ops.h"
 
@@ -54,49 +53,6 @@ ScaleRule biased_rule(const char* op, const std::string& name, double lower_boun
   return {ScaleMapping::softplus, bias, floor, lower_bound};
 }
 
-/// A Loop over some of the last axis of tensors that are whole, or that hold just that part.
-class Columns {
- public:
-  Columns(const TensorImpl& x, std::int64_t first, std::int64_t count)
-      : loop(x.device, with_size(x.shape, x.rank() - 1, count)), first_(first) {}
-
-  Columns& of_whole(const TensorImpl& whole) {
-    loop.add(whole);
-    if (loop.numel > 0) loop.operands[loop.count - 1].data = whole.at(first_ * whole.strides.back());
-    return *this;
-  }
-
-  /// An absent gradient counts as 0.
-  Columns& of_part(const Tensor& part) {
-    part.defined() ? loop.add(impl(part)) : loop.add(Scalar(0.0));
-    return *this;
-  }
-
-  const Loop& simplified() {
-    loop.simplify();
-    return loop;
-  }
-
-  Loop loop;
-
- private:
-  std::int64_t first_;
-};
-
-void give_gradient(Backward& pass, ScaleRule rule, const TensorImpl& x) {
-  // With no gradient for the scale, an infinite slope must not turn 0 into NaN.
-  if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
-  const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;
-  pass.produce(0, [&](const Tensor& out, bool add) {
-    if (x.numel == 0) return;
-    const Tensor grad = add ? empty_like(out) : out;
-    backend(x.device).extract_scale_backward(
-        rule, Columns(x, 0, locs).of_whole(impl(grad)).of_part(pass.grad(0)).simplified(),
-        Columns(x, locs, scales).of_whole(impl(grad)).of_whole(x).of_part(pass.grad(1)).simplified());
-    if (add) out.add_(grad);
-  });
-}
-
 }  // namespace
 
 PositiveScale::PositiveScale(const char* op, const std::string& mapping, double lower_bound)
@@ -124,18 +80,7 @@ PositiveScale::PositiveScale(const char* op, const std::string& mapping, double 
 }
 
 Tensor PositiveScale::composed(const Tensor& raw) const {
-  const auto mapped = [&]() -> Tensor {
-    if (custom_) return custom_(raw);
-    switch (rule_.mapping) {
-      case ScaleMapping::softplus: return softplus(raw + rule_.bias) + rule_.floor;
-      case ScaleMapping::exp: return exp(raw);
-      // Each branch is kept to its own side, so that the other's gradient is 0 and not NaN.
-      case ScaleMapping::expln: return where(raw <= 0, exp(clamp_max(raw, 0)), log1p(clamp_min(raw, 0)) + 1);
-      case ScaleMapping::relu: return relu(raw);
-      default: return raw;
-    }
-  };
-  return clamp_min(mapped(), rule_.lower_bound);
+  return custom_ ? clamp_min(custom_(raw), rule_.lower_bound) : composed_scale(raw, rule_);
 }
 
 std::tuple<Tensor, Tensor> PositiveScale::extract(const Tensor& x) const {
@@ -143,25 +88,10 @@ std::tuple<Tensor, Tensor> PositiveScale::extract(const Tensor& x) const {
   const TensorImpl& in = impl(x);
   require_floating_point(op, in.dtype);
   if (in.rank() == 0) fail("{}: needs an axis to split, got a scalar", op);
-  const int last = in.rank() - 1;
-  const std::int64_t scales = in.shape[last] / 2, locs = in.shape[last] - scales;
-  if (custom_) {
-    const auto halves = split_with_sizes(x, {locs, scales}, last);
-    return {halves[0], composed(halves[1])};
-  }
-
-  Tensor loc = alias_along(in, last, 0, locs);
-  Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
-  if (impl(scale).numel > 0)
-    backend(in.device).extract_scale(rule_, Columns(in, locs, scales).of_part(scale).of_whole(in).simplified());
-  if (wants_grad(x)) {
-    Recording recording(
-        op, 1, [rule = rule_, x = Saved(x)](Backward& pass) { give_gradient(pass, rule, impl(pass.unpack(x))); });
-    recording.input(x);
-    recording.output(loc);
-    recording.output(scale);
-  }
-  return {std::move(loc), std::move(scale)};
+  if (!custom_) return extract_normal_params(x, rule_);
+  const std::int64_t scales = in.shape.back() / 2;
+  const auto halves = split_with_sizes(x, {in.shape.back() - scales, scales}, -1);
+  return {halves[0], composed(halves[1])};
 }
 
 std::string PositiveScale::describe() const { return fmt::format("{}, scale_lb={}", name_, rule_.lower_bound); }

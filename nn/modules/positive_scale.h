@@ -4,7 +4,8 @@
 #include <string>
 #include <tuple>
 
-#include "core/backend/backend.h"
+#include "core/kernels/settings.h"
+#include "sheaf/tensor.h"
 
 namespace sheaf::detail {
 

@@ -2,8 +2,9 @@
 
 #include <cmath>
 
-#include "core/tensor/axes.h"
-#include "nn/modules/cells.h"
+#include "core/base/axes.h"
+#include "core/ops/fused/fused.h"
+#include "nn/modules/module_scope.h"
 #include "sheaf/nn/init.h"
 #include "sheaf/ops.h"
 
@@ -64,6 +65,7 @@ Tensor Recurrent::run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tens
 }
 
 Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset) const {
+  const ModuleScope scope(*this);
   if (x.dim() < 2 || x.dim() > 3 || x.size(-1) != input_size_) {
     fail("{}: the input must be [{}, {}] or [time, {}], got {}", name(), batch_first_ ? "batch, time" : "time, batch",
          input_size_, input_size_, x.shape());

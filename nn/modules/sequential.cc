@@ -1,8 +1,9 @@
 #include "sheaf/nn/sequential.h"
 
-#include "core/fail.h"
-#include "core/ops/linalg.h"
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
+#include "core/base/fail.h"
+#include "core/ops/fused/fused.h"
+#include "nn/modules/module_scope.h"
 #include "sheaf/nn/activations.h"
 #include "sheaf/nn/linear.h"
 
@@ -51,9 +52,11 @@ void Sequential::refuse_type(std::int64_t position) const {
 
 Value Sequential::call(std::span<const Value> arguments) const {
   if (steps_.empty()) return arguments.size() == 1 ? arguments[0] : Tuple({arguments.begin(), arguments.end()});
+  const detail::ModuleScope whole(*this);
   Value result;
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const AnyModule& step = steps_[i];
+    const detail::ModuleScope scope(step);
     const Tensor* lone = arguments.size() == 1 ? arguments[0].get_if<Tensor>() : nullptr;
     const Activation activation =
         lone != nullptr && i + 1 < steps_.size() ? fusable(step, steps_[i + 1]) : Activation::none;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/backend/backend.h"
+#include "core/ops/fused/fused.h"
 #include "core/tensor/impl.h"
 #include "nn/optim/group.h"
 #include "sheaf/ops.h"
@@ -49,31 +49,20 @@ class AdamGroup : public detail::ParameterGroup {
       const auto last = std::partition(first, waiting.end(), [&](const Slot* slot) {
         return impl(slot->parameter).device == lead.device && impl(slot->parameter).dtype == lead.dtype;
       });
-      update({first, last}, lead.device, lead.dtype);
+      update({first, last}, lead.device);
       first = last;
     }
   }
 
  private:
-  void update(std::span<Slot* const> alike, Device device, DType dtype) {
-    PoolVector<detail::AdamSlot> table;
-    PoolVector<Tensor> packed;
-    table.reserve(alike.size());
-    packed.reserve(alike.size());
-    for (const Slot* slot : alike) {
-      const TensorImpl& parameter = impl(packed.emplace_back(contiguous(slot->parameter)));
-      table.push_back({parameter.data, impl(slot->parameter.grad()).data, impl(slot->state[1]).data,
-                       impl(slot->state[2]).data, slot->state[0].mutable_data<std::int64_t>(), parameter.numel});
-    }
+  void update(std::span<Slot* const> alike, Device device) {
+    PoolVector<detail::AdamState> states;
+    states.reserve(alike.size());
+    for (const Slot* slot : alike) states.push_back({slot->parameter, slot->state[0], slot->state[1], slot->state[2]});
     const OnDevice& shared = on(device);
-    detail::backend(device).adam({device, dtype, table, shared.lr.data<double>(),
-                                  shared.scratch.mutable_data<std::int64_t>(), options_.betas[0], options_.betas[1],
-                                  options_.eps, options_.weight_decay, is_decoupled_});
-    for (std::size_t i = 0; i < alike.size(); ++i) {
-      const Tensor& parameter = alike[i]->parameter;
-      if (!parameter.is_same(packed[i])) parameter.copy_(packed[i]);
-      impl(parameter).storage->mark_changed();
-    }
+    detail::adam_step(states,
+                      {options_.betas[0], options_.betas[1], options_.eps, options_.weight_decay, is_decoupled_},
+                      shared.lr, shared.scratch);
   }
 
   AdamOptions options_;

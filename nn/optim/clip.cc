@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/backend/backend.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/ops/fused/fused.h"
 #include "core/tensor/impl.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -39,17 +39,7 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
   const PoolVector<Tensor> gradients = gradients_of(parameters);
   if (gradients.empty()) return zeros({});
 
-  DType dtype = DType::f32;
-  for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
-  const Tensor squares = zeros({gradients.size()}, {dtype, gradients[0].device()});
-  for (std::size_t i = 0; i < gradients.size(); ++i) {
-    const TensorImpl& g = impl(gradients[i]);
-    if (g.numel == 0) continue;
-    const Tensor slot = squares[i], sum = g.device == slot.device() ? slot : empty({}, {dtype, g.device});
-    backend(g.device).reduce({ReduceOp::sum_squares, g.device, g.data, g.dtype, impl(sum).data, dtype, 1, g.numel, 1});
-    if (!sum.is_same(slot)) slot.copy_(sum);
-  }
-  Tensor total = sqrt(sum(squares));
+  Tensor total = sqrt(sum(sums_of_squares(gradients)));
   const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
   for (const Tensor& gradient : gradients) gradient *= to(factor, gradient.device());
   return total;

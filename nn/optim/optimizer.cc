@@ -2,9 +2,8 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "core/backend/backend.h"
-#include "core/backend/gpu_services.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "core/tensor/impl.h"
 #include "nn/optim/group.h"
 #include "sheaf/autograd.h"

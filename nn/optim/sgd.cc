@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "core/backend/backend.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/kernels/convert.h"
 #include "core/ops/map.h"
 #include "nn/optim/group.h"
 #include "sheaf/ops.h"

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "core/tensor/axes.h"
+#include "core/base/axes.h"
 #include "core/tensordict/tree.h"
 #include "nn/modules/walk.h"
 #include "parallel/distributed/gradient_exchange.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/backend/backend.h"
-#include "core/fail.h"
+#include "core/base/fail.h"
+#include "core/kernels/convert.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

@@ -1,6 +1,6 @@
 // Takes the place of world.cc in a build without MPI.
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "parallel/mpi/launcher.h"
 #include "sheaf/mpi.h"
 

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <list>
 
-#include "core/fail.h"
+#include "core/base/fail.h"
 #include "core/tensor/impl.h"
 #include "parallel/mpi/launcher.h"
 #include "sheaf/mpi.h"
@@ -110,6 +110,7 @@ class MpiTransport final : public Transport {
   void in_pieces(const Tensor& buffer, const Start& start) {
     constexpr std::int64_t piece = std::int64_t{1} << 24;
     const TensorImpl& whole = impl(buffers_.emplace_back(buffer));
+    lend(whole, Use::update);
     for (std::int64_t first = 0; first < whole.numel; first += piece) {
       check(
           start(whole.at(first), static_cast<int>(std::min(piece, whole.numel - first)), &collectives_.emplace_back()));

@@ -333,6 +333,36 @@ TEST_F(Capture, FollowsATensorThatComesToRequireAGradient) {
   });
 }
 
+TEST_F(Capture, FollowsLeavesThatItsJobsDoNotShow) {
+  expect_same([](const Wrap& wrap) {
+    // Two leaves on one storage change places, so that as many as before require a gradient.
+    const Tensor flat = ones({4}, here()), weight = full({2}, 3.0, here()).requires_grad_();
+    const Tensor used = flat[Slice(0, 2)].requires_grad_().requires_grad_(false),
+                 other = flat[Slice(2, 4)].requires_grad_();
+    const Step step = wrap([&](TensorDict&) { (used * weight).sum().backward(); });
+    for (int i = 0; i < 10; ++i) {
+      if (i == 5) used.requires_grad_(), other.requires_grad_(false);
+      call(step);
+    }
+    return cat({used.grad(), weight.grad()});
+  });
+  expect_same([](const Wrap& wrap) {
+    // The old weights outlive their layer, in a state dict.
+    nn::Linear layer(2, 2, {.device = device()});
+    const TensorDict old = layer.state_dict();
+    const Step act = wrap([&](TensorDict& td) {
+      const NoGrad no_grad;
+      td.set("y", layer(ones({2}, here())));
+    });
+    std::vector<Tensor> seen;
+    for (int i = 0; i < 8; ++i) {
+      if (i == 4) layer = nn::Linear(2, 2, {.device = device()});
+      seen.push_back(call(act)["y"]);
+    }
+    return cat(seen);
+  });
+}
+
 TEST_F(Capture, RefusesAGradientThatMovesAtEveryCall) {
   const Tensor leaf = ones({2}, here()).requires_grad_(), total = zeros({2}, here());
   std::vector<Tensor> kept;

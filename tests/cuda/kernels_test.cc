@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "core/jobs/submit.h"
 #include "core/kernels/scalar_functors.h"
 #include "core/tensor/impl.h"
 #include "cuda/gpu_state.h"
@@ -34,7 +35,7 @@ Tensor numbers(const Shape& shape, DType dtype) {
 
 Loop loop_over(const Tensors& operands) {
   Loop loop(operands[0].device(), operands[0].shape());
-  for (const Tensor& operand : operands) operand.defined() ? loop.add(impl(operand)) : loop.add(Scalar(0.0));
+  for (const Tensor& operand : operands) operand.defined() ? impl(operand).add_to(loop) : loop.add(Scalar(0.0));
   loop.simplify();
   return loop;
 }
@@ -79,7 +80,7 @@ TEST_F(Kernels, EveryFunctorOnEveryPath) {
         const auto apply = [&](Tensors operands) {
           const Device where = operands[0].device();
           operands.insert(operands.begin(), empty({size}, {row.domain == Domain::test ? boolean : dtype, where}));
-          backend(where).map(row.op, compute_type(dtype), loop_over(operands));
+          submit(Map{row.op, compute_type(dtype), loop_over(operands)});
           return operands[0];
         };
         EXPECT_TRUE(agree(inputs, dtype == i64 ? exact : rounding_of(dtype), apply))
@@ -151,7 +152,7 @@ TEST_F(Kernels, EveryFoldOfEveryType) {
         const auto run = [&](const Tensors& in) {
           const Device where = in[0].device();
           Tensor out = empty({2}, {result, where});
-          backend(where).reduce({fold, where, impl(in[0]).data, dtype, impl(out).data, result, 2, length, 1});
+          submit(Reduce{fold, where, address_of(in[0]), dtype, address_of(out), result, 2, length, 1});
           return out;
         };
         EXPECT_TRUE(agree({numbers({2, length}, dtype)}, exact, run)) << op << ' ' << dtype << ' ' << length;
@@ -238,10 +239,9 @@ TEST_F(Kernels, RandomStreamsMatchAndAdvance) {
 Tensor extract(const ScaleRule& rule, const Tensors& in) {
   const std::int64_t right = in[0].size(-1) / 2, left = in[0].size(-1) - right;
   const Tensor raw = in[0].narrow(-1, left, right), scale = empty_like(raw), gradient = empty_like(in[0]);
-  Backend& kernels = backend(raw.device());
-  if (right > 0) kernels.extract_scale(rule, loop_over({scale, raw}));
-  kernels.extract_scale_backward(rule, loop_over({gradient.narrow(-1, 0, left), in[1]}),
-                                 loop_over({gradient.narrow(-1, left, right), raw, in[2]}));
+  if (right > 0) submit(ExtractScale{rule, loop_over({scale, raw})});
+  submit(ExtractScaleGrad{raw.device(), rule, loop_over({gradient.narrow(-1, 0, left), in[1]}),
+                          loop_over({gradient.narrow(-1, left, right), raw, in[2]})});
   return cat({gradient, scale}, -1);
 }
 
@@ -289,7 +289,7 @@ TEST_F(Kernels, EveryFunctorWithSeveralResults) {
         Tensor results = empty({outputs, 67}, in[0].options());
         Tensors operands = results.unbind();
         for (const Tensor& input : in[0].unbind(1)) operands.push_back(input);
-        backend(results.device()).fused(op, loop_over(operands));
+        submit(Fused{op, outputs, loop_over(operands)});
         return results;
       };
       // From 0.25 to 0.75, which suits a scale and a squashed action alike.
@@ -315,8 +315,8 @@ TEST_F(Kernels, ScansAndCategoricalDraws) {
     const Device where = in[0].device();
     const Tensor uniform = full({many()}, 0.3, {compute_type(in[0].dtype()), where});
     const Tensor chosen = empty({many()}, {i64, where}), log_prob = empty({many()}, in[0].options());
-    backend(where).categorical({where, in[0].dtype(), impl(in[0]).data, impl(uniform).data,
-                                chosen.mutable_data<std::int64_t>(), impl(log_prob).data, many(), many(), 3});
+    submit(Categorical{where, in[0].dtype(), address_of(in[0]), address_of(uniform), address_of(chosen),
+                       address_of(log_prob), many(), many(), 3});
     return cat({chosen.to(f64), log_prob.to(f64)});
   };
   for (const DType dtype : reals) {
@@ -335,13 +335,12 @@ Tensor adam_steps(const Tensors& in, const std::vector<std::int64_t>& sizes) {
   const Tensor steps = arange(static_cast<std::int64_t>(sizes.size()), {i64, where});
   std::vector<AdamSlot> slots;
   for (std::int64_t at = 0; const std::int64_t size : sizes) {
-    slots.push_back({impl(parameters).at(at), impl(in[1]).at(at), impl(exp_avg).at(at), impl(exp_avg_sq).at(at),
-                     steps.mutable_data<std::int64_t>() + slots.size(), size});
+    slots.push_back({impl(parameters).address(at), impl(in[1]).address(at), impl(exp_avg).address(at),
+                     impl(exp_avg_sq).address(at), impl(steps).address(std::ssize(slots)), size});
     at += size;
   }
   for (const bool decoupled : {false, true}) {
-    backend(where).adam({where, dtype, slots, lr.data<double>(), scratch.mutable_data<std::int64_t>(), 0.5, 0.75, 1e-3,
-                         0.125, decoupled});
+    submit(Adam{where, dtype, {0.5, 0.75, 1e-3, 0.125, decoupled}, slots, address_of(lr), address_of(scratch)});
   }
   return cat({parameters.to(f64), exp_avg.to(f64), exp_avg_sq.to(f64), steps.to(f64), scratch.to(f64).view({1})});
 }
@@ -356,6 +355,97 @@ TEST_F(Kernels, AdamOverTablesOfEverySize) {
       const Tensors x = {numbers({total}, dtype) + 4, numbers({total}, dtype) + 3};
       EXPECT_TRUE(agree(x, rounding_of(dtype), [&](auto& in) { return adam_steps(in, sizes); })) << dtype << count;
     }
+  }
+}
+
+// A kernel takes its 128-bit path only if every operand allows it. So each operand in turn is the only one that does
+// not, and a missing check shows as a misaligned access.
+class Misaligned : public Kernels {
+ protected:
+  /// Each input is a matrix whose rows are whole packs. `work` gets copies of them, and changes them in place.
+  static void expect_agreement(const Tensors& inputs, Tolerance tolerance, const std::function<void(Tensors&)>& work) {
+    for (std::size_t odd = 0; odd < inputs.size(); ++odd) {
+      // Either its start is off by one element, or its rows are one element further apart.
+      for (const auto& [start, gap] : {std::pair(1, 0), std::pair(0, 1)}) {
+        const auto compute = [&, start = start, gap = gap](Tensors in) {
+          for (std::size_t i = 0; i < in.size(); ++i) {
+            const std::int64_t rows = in[i].size(0), width = in[i].size(1), step = width + (i == odd ? gap : 0);
+            const Tensor memory = zeros({rows * step + 1}, in[i].options());
+            in[i] =
+                memory.narrow(0, i == odd ? start : 0, rows * step).view({rows, step}).narrow(1, 0, width).copy_(in[i]);
+          }
+          work(in);
+          for (Tensor& x : in) x = x.to(f64);
+          return cat(in);
+        };
+        EXPECT_TRUE(agree(inputs, tolerance, compute)) << inputs[0].dtype() << ", operand " << odd << ", gap " << gap;
+      }
+    }
+  }
+
+  static Tensors matrices(int count, DType dtype, std::int64_t rows = 3) {
+    return (numbers({count, rows, 16}, dtype) + 3).unbind();
+  }
+};
+
+TEST_F(Misaligned, Map) {
+  for (const DType dtype : {f16, bf16, f32}) {
+    expect_agreement(matrices(5, dtype), rounding_of(dtype), [](Tensors& x) {
+      submit(Map{MapOp::normal_loc_grad, f32, loop_over(x)});
+    });
+    Tensors compared = matrices(3, dtype);
+    compared[0] = compared[0].to(boolean);
+    expect_agreement(compared, exact, [](Tensors& x) { submit(Map{MapOp::lt, f32, loop_over(x)}); });
+  }
+}
+
+TEST_F(Misaligned, Extractor) {
+  const ScaleRule rule = {ScaleMapping::softplus, 0.3, 0.01, 0.4};
+  for (const DType dtype : reals) {
+    expect_agreement(matrices(2, dtype), rounding_of(dtype), [&](Tensors& x) {
+      submit(ExtractScale{rule, loop_over(x)});
+    });
+    expect_agreement(matrices(5, dtype), rounding_of(dtype), [&](Tensors& x) {
+      submit(ExtractScaleGrad{x[0].device(), rule, loop_over({x[0], x[1]}), loop_over({x[2], x[3], x[4]})});
+    });
+  }
+}
+
+TEST_F(Misaligned, Adam) {
+  for (const DType dtype : reals) {
+    Tensors arrays = matrices(4, dtype, 1);
+    for (Tensor& moment : std::span(arrays).subspan(2)) moment = moment.to(compute_type(dtype));
+    expect_agreement(arrays, rounding_of(dtype), [&](Tensors& x) {
+      const Device where = x[0].device();
+      const Tensor lr = scalar(0.25, {f64, where}), steps = zeros({}, {i64, where}), scratch = zeros_like(steps);
+      const AdamSlot slot = {address_of(x[0]), address_of(x[1]),  address_of(x[2]),
+                             address_of(x[3]), address_of(steps), 16};
+      submit(Adam{where, dtype, {0.5, 0.75, 1e-3, 0.125, false}, {&slot, 1}, address_of(lr), address_of(scratch)});
+    });
+  }
+}
+
+TEST_F(Misaligned, RowCopies) {
+  // An odd f32 leaves units of four bytes, and an odd u8 leaves single bytes.
+  for (const DType dtype : {u8, f32}) {
+    for (const std::int64_t width : {16, 15}) {
+      expect_agreement(numbers({2, 3, 16}, dtype).unbind(), exact, [&](Tensors& x) {
+        const auto size = static_cast<std::int64_t>(element_size(dtype));
+        const RowCopy copy = {address_of(x[0]), address_of(x[1]), x[0].strides()[0] * size, x[1].strides()[0] * size, 3,
+                              width * size};
+        submit(RowCopies{"test", x[0].device(), {&copy, 1}, {}, 0});
+      });
+    }
+  }
+}
+
+TEST_F(Misaligned, ProductWithBias) {
+  for (const DType dtype : reals) {
+    Tensors operands = numbers({4, 16, 16}, dtype).unbind();
+    expect_agreement(operands, exact, [&](Tensors& x) {
+      const auto matrix = [](const Tensor& m) { return Matrix{address_of(m), false, m.strides()[0], 0}; };
+      submit(Gemm{x[0].device(), dtype, 1, 16, 16, 16, matrix(x[0]), matrix(x[1]), address_of(x[2]), address_of(x[3])});
+    });
   }
 }
 

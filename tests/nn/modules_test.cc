@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "nn/modules/cells.h"
+#include "core/ops/fused/fused.h"
 #include "tests/support/properties.h"
 #include "tests/support/testing.h"
 

@@ -57,4 +57,27 @@ Tensor weighted_sum(const Tensors& outputs) {
   return total;
 }
 
+Tensors placed(Tensors inputs, Device device, DType dtype) {
+  for (Tensor& x : inputs) x = x.to(device, is_floating_point(x.dtype()) ? dtype : x.dtype());
+  return inputs;
+}
+
+Outcome run(const Case& row, Tensors inputs) {
+  for (Tensor& x : inputs) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
+  Outcome outcome = {flatten(row.call(inputs)), {}};
+  if (const Tensor total = weighted_sum(outcome.outputs); total.defined()) total.backward();
+  for (const Tensor& x : inputs) outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
+  return outcome;
+}
+
+Tensor scrambled(const Tensor& x) {
+  Shape reversed, order;
+  for (int axis = x.dim() - 1; axis >= 0; --axis) {
+    reversed.push_back(x.size(axis));
+    order.push_back(axis);
+  }
+  reversed.push_back(2);
+  return zeros(reversed, x.options()).select(-1, 1).permute(order).copy_(x);
+}
+
 }  // namespace sheaf::test

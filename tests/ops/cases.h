@@ -53,4 +53,17 @@ Tensors flatten(const Value& result);
 /// The sum of the real outputs' elements, each with a weight of its own. Undefined if none needs a gradient.
 Tensor weighted_sum(const Tensors& outputs);
 
+struct Outcome {
+  Tensors outputs;
+  /// One per input. Zeros where there is none.
+  Tensors grads;
+};
+
+/// Puts the inputs on a device, with the reals in `dtype`.
+Tensors placed(Tensors inputs, Device device, DType dtype);
+/// The same values with the axes in reverse order in memory, gaps between the elements, and an odd start.
+Tensor scrambled(const Tensor& x);
+/// Forward, and backward from the `weighted_sum`.
+Outcome run(const Case& row, Tensors inputs);
+
 }  // namespace sheaf::test

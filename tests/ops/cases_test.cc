@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -8,26 +9,6 @@ namespace sheaf::test {
 namespace {
 
 SHEAF_SUITE_ON_EACH_BACK_END(Cases);
-
-struct Outcome {
-  Tensors outputs;
-  /// One per input. Zeros where there is none.
-  Tensors grads;
-};
-
-/// Puts the inputs on a device, with the reals in `dtype`.
-Tensors placed(Tensors inputs, Device device, DType dtype) {
-  for (Tensor& x : inputs) x = x.to(device, is_floating_point(x.dtype()) ? dtype : x.dtype());
-  return inputs;
-}
-
-Outcome run(const Case& row, Tensors inputs) {
-  for (Tensor& x : inputs) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
-  Outcome outcome = {flatten(row.call(inputs)), {}};
-  if (const Tensor total = weighted_sum(outcome.outputs); total.defined()) total.backward();
-  for (const Tensor& x : inputs) outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
-  return outcome;
-}
 
 /// Each element may be off by `precision` of the largest, or of 1: sums cancel, so a small result can carry the
 /// rounding of large terms.
@@ -46,9 +27,19 @@ void expect_close(const Outcome& actual, const Outcome& expected, double precisi
   expect_close(actual.grads, expected.grads, precision, "gradient");
 }
 
-/// Eight units in the last place, and more in f64, where libraries differ in their formulas.
-double precision_of(DType dtype) {
-  return dtype == DType::f64 ? 1e-12 : 8 * (dtype == DType::f32 ? 0x1p-23 : (dtype == DType::f16 ? 0x1p-10 : 0x1p-7));
+/// Eight units in the last place of an f32, and more in f64, where libraries differ in their formulas.
+double precision_of(DType dtype) { return dtype == DType::f64 ? 1e-12 : 8 * 0x1p-23; }
+
+/// One unit in the last place of a half, at most.
+double unit_of(DType dtype) { return dtype == DType::f16 ? 0x1p-10 : 0x1p-7; }
+
+/// Whether a case is several ops, so that in half precision it rounds on the way too.
+bool is_chain(const Case& row) {
+  const char* words[] = {"number on the left", "prod",       "baddbmm", "arithmetic", "keyed chain",
+                         "Sequential",         "LSTM",       "GRU",     "huber",      "KL",
+                         "Normal log_prob",    "Categorical"};
+  return row.name == "tan" ||
+         std::ranges::any_of(words, [&](const char* word) { return row.name.find(word) != std::string::npos; });
 }
 
 TEST_P(Cases, MatchPyTorch) {
@@ -95,28 +86,57 @@ TEST_P(Cases, GradientsMatchFiniteDifferences) {
   }
 }
 
-TEST_P(Cases, EveryRealTypeMatchesTheCpuInF64) {
+void expect_type(const Tensors& outputs, DType dtype) {
+  for (const Tensor& y : outputs) EXPECT_TRUE(!is_floating_point(y.dtype()) || y.dtype() == dtype) << y.dtype();
+}
+
+TEST_P(Cases, F32AndF64MatchTheCpuInF64) {
   for (const Case& row : all_cases()) {
-    for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
       SCOPED_TRACE(row.name + " in " + to_string(dtype));
       const Tensors inputs = placed(make_inputs(row.inputs), device(), dtype);
       const Outcome outcome = run(row, inputs);
       expect_close(outcome, run(row, placed(inputs, Device(), DType::f64)), precision_of(dtype));
-      for (const Tensor& y : outcome.outputs)
-        EXPECT_TRUE(!is_floating_point(y.dtype()) || y.dtype() == dtype) << y.dtype();
+      expect_type(outcome.outputs, dtype);
     }
   }
 }
 
-/// The same values with the axes in reverse order in memory, gaps between the elements, and an odd start.
-Tensor scrambled(const Tensor& x) {
-  Shape reversed, order;
-  for (int axis = x.dim() - 1; axis >= 0; --axis) {
-    reversed.push_back(x.size(axis));
-    order.push_back(axis);
+/// As `run`, but from gradients that a half holds exactly.
+Outcome run_from_quarters(const Case& row, Tensors inputs) {
+  for (Tensor& x : inputs) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
+  Outcome outcome = {flatten(row.call(inputs)), {}};
+  Tensors roots, seeds;
+  for (const Tensor& y : outcome.outputs) {
+    if (!y.requires_grad()) continue;
+    roots.push_back(y);
+    seeds.push_back(((remainder(arange(y.numel(), y.options()), 4) + 1) / 4).view(y.shape()));
   }
-  reversed.push_back(2);
-  return zeros(reversed, x.options()).select(-1, 1).permute(order).copy_(x);
+  if (!roots.empty()) backward(roots, seeds);
+  for (const Tensor& x : inputs) outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
+  return outcome;
+}
+
+// One op computes in f32 and rounds once, so each element is held to a unit of its own: two right f32 results can round
+// apart. A gradient is a sum of rounded terms, and is held to the units of its largest element.
+TEST_P(Cases, HalvesGiveTheF32ResultRounded) {
+  for (const Case& row : all_cases()) {
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      SCOPED_TRACE(row.name + " in " + to_string(dtype));
+      const Tensors inputs = placed(make_inputs(row.inputs), device(), dtype);
+      const Outcome actual = run_from_quarters(row, inputs),
+                    wide = run_from_quarters(row, placed(inputs, Device(), DType::f32));
+      const Tensors expected = placed(wide.outputs, Device(), dtype);
+      const double unit = unit_of(dtype);
+      expect_type(actual.outputs, dtype);
+      expect_close(actual.outputs, expected, 2 * unit, "output");
+      for (std::size_t i = 0; !is_chain(row) && i < expected.size(); ++i) {
+        const bool is_real = is_floating_point(expected[i].dtype());
+        EXPECT_TRUE(is_close(actual.outputs[i], expected[i], {is_real ? unit : 0, precision_of(DType::f32)})) << i;
+      }
+      expect_close(actual.grads, placed(wide.grads, Device(), dtype), is_chain(row) ? 3 * unit : unit, "gradient");
+    }
+  }
 }
 
 TEST_P(Cases, StridesDoNotMatter) {
@@ -144,7 +164,8 @@ void expect_elements(const Case& row, Device device, DType dtype, std::int64_t s
     for (std::size_t j = 0; j < columns.size(); ++j) arguments[j] = columns[j][i];
     expected[i] = row.element(arguments);
   }
-  EXPECT_TRUE(has_values(row.call(inputs), expected, {precision_of(dtype), precision_of(dtype)}));
+  const double rounding = element_size(dtype) > 2 ? 0 : unit_of(dtype) * (is_chain(row) ? 1.5 : 0.5);
+  EXPECT_TRUE(has_values(row.call(inputs), expected, {precision_of(dtype) + rounding, precision_of(dtype)}));
 }
 
 TEST_P(Cases, ElementwiseOpsHoldAtEverySize) {

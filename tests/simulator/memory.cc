@@ -11,7 +11,7 @@
 #include <cstring>
 #include <map>
 
-#include "core/tensor/sanitizer.h"
+#include "core/base/sanitizer.h"
 #include "tests/simulator/annotations.h"
 #include "tests/simulator/streams.h"
 

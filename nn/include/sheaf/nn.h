@@ -10,6 +10,7 @@
 #include "sheaf/nn/linear.h"
 #include "sheaf/nn/losses.h"
 #include "sheaf/nn/module.h"
+#include "sheaf/nn/nan_check.h"
 #include "sheaf/nn/normalization.h"
 #include "sheaf/nn/probabilistic.h"
 #include "sheaf/nn/recurrent.h"

@@ -1,0 +1,99 @@
+#pragma once
+
+// What a thread's ops depend on besides their arguments, and who watches them.
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "core/base/immovable.h"
+
+namespace sheaf::detail {
+
+// These belong to higher floors. Here they are only passed along.
+class Job;
+class StreamScope;
+struct Replica;
+struct Storage;
+struct TensorImpl;
+
+/// Sees what a thread does. A thread's observers form a chain from the innermost outwards, and the process's comes
+/// last.
+class Observer {
+ public:
+  /// Has the job run, by calling `job.pass_to(next())`.
+  virtual void on_job(const Job& job) = 0;
+  virtual void on_new(Storage& /*storage*/) {}
+  /// A block has been taken from a memory cache.
+  virtual void on_allocation() {}
+  /// A job has queued a kernel on a GPU. A packed one moves 128 bits at a time.
+  virtual void on_launch(const char* /*kernel*/, bool /*is_packed*/) {}
+  /// A tensor's gradient, or whether it requires one, is about to be read or changed.
+  virtual void on_leaf(TensorImpl& /*tensor*/) {}
+  /// A setting has been read, such as a module's training flag.
+  virtual void on_flag(const std::shared_ptr<const std::atomic<bool>>& /*flag*/) {}
+
+  Observer* next() const;
+
+  Observer* outer = nullptr;
+
+ protected:
+  ~Observer() = default;
+};
+
+/// Where a thread is in the user's network, for messages.
+struct Site {
+  /// Naming modules is slow, so it is done only while this is set.
+  bool names_modules = false;
+  /// The nn::Module from which paths start, and the name of the innermost one at work. Either may be null.
+  const void* root = nullptr;
+  const char* module = nullptr;
+  /// In a backward pass, the op whose gradient rule is at work.
+  const char* rule = nullptr;
+};
+
+/// A worker takes all of this from its caller.
+struct ThreadContext {
+  bool grad_enabled = true;
+  /// The DataParallel replica that the thread works for, and its share of the CPU's threads. Null and 0 elsewhere.
+  const Replica* replica = nullptr;
+  int threads = 0;
+  /// The innermost of each.
+  const StreamScope* streams = nullptr;
+  Observer* observer = nullptr;
+  Site site;
+};
+
+inline constinit thread_local ThreadContext thread_context;
+
+/// Sees all threads. It is never destroyed, since another thread may be inside it.
+inline constinit std::atomic<Observer*> process_observer = nullptr;
+
+/// Gives the thread its context back at the end of a scope. With an observer, it adds that one meanwhile.
+class ContextScope : Immovable {
+ public:
+  ContextScope() = default;
+  explicit ContextScope(Observer& observer) { observer.outer = std::exchange(thread_context.observer, &observer); }
+  ~ContextScope() { thread_context = before_; }
+
+ private:
+  ThreadContext before_ = thread_context;
+};
+
+inline Observer* first_observer() {
+  Observer* own = thread_context.observer;
+  return own != nullptr ? own : process_observer.load(std::memory_order_relaxed);
+}
+
+inline Observer* Observer::next() const {
+  Observer* last = outer != nullptr ? outer : process_observer.load(std::memory_order_relaxed);
+  return last != this ? last : nullptr;
+}
+
+/// `notify(&Observer::on_new, storage)` calls that on each observer.
+void notify(auto event, auto&&... arguments) {
+  for (Observer* observer = first_observer(); observer != nullptr; observer = observer->next())
+    [[unlikely]] (observer->*event)(arguments...);
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+// What a back end is: memory, and one `run` for each kind of job. Only `submit` calls those from outside.
+//
+// A `run` may return before the work is done, but work on one device happens in the order of the calls. Any thread may
+// call, for any device.
+
+#include <functional>
+#include <memory>
+
+#include "core/jobs/kinds.h"
+#include "sheaf/runtime.h"
+
+namespace sheaf::detail {
+
+#define SHEAF_DECLARE(Kind) void run(const Kind& job);
+namespace cpu {
+SHEAF_JOBS(SHEAF_DECLARE)
+}
+namespace cu {
+SHEAF_JOBS(SHEAF_DECLARE)
+}
+#undef SHEAF_DECLARE
+
+// The CPU has no counterpart for the rest. It is defined by `cuda/`, or by no_cuda.cc in a build without CUDA.
+
+MemoryStats gpu_memory_stats(Device device);
+void empty_gpu_cache(Device device);
+
+/// Throws unless the GPU exists and its kernels may use `data`.
+void require_on_gpu(const char* op, const void* data, Device device);
+/// Calls `release` once this thread's queued work on the GPU is done. That means a wait or, in a capture, the end of
+/// the graph's life.
+void after_queued_work(Device device, std::function<void()> release) noexcept;
+
+std::shared_ptr<void> allocate_pinned(std::size_t bytes);
+bool is_pinned_memory(const void* data);
+class Graph {
+ public:
+  virtual ~Graph() = default;
+};
+
+/// Records what `work`, which must not throw, queues on `device`. Runs none of it. Throws if CUDA rejects the
+/// recording.
+std::unique_ptr<Graph> capture_graph(Device device, const std::function<void()>& work);
+/// Whether this thread is inside `capture_graph`.
+bool is_capturing();
+
+/// A moment in a device's work.
+class Stamp {
+ public:
+  virtual ~Stamp() = default;
+  /// Waits for both moments, which are of one device.
+  virtual double seconds_since(const Stamp& earlier) const = 0;
+};
+
+/// The end of what this thread has queued so far. The first takes any device, and is the timer's.
+std::unique_ptr<Stamp> stamp(Device device);
+std::unique_ptr<Stamp> stamp_gpu(Device device);
+
+/// NVTX.
+void push_range(const char* name);
+void pop_range();
+
+}  // namespace sheaf::detail

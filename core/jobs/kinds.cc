@@ -1,0 +1,36 @@
+#include "core/jobs/kinds.h"
+
+#include "core/kernels/elementwise-inl.h"
+#include "core/kernels/fused-inl.h"
+
+namespace sheaf::detail {
+
+namespace {
+
+#define SHEAF_NAME(Functor, name) #name,
+constexpr const char* map_names[] = {SHEAF_MAP_OPS(SHEAF_NAME)};
+constexpr const char* fused_names[] = {SHEAF_FUSED_OPS(SHEAF_NAME)};
+#undef SHEAF_NAME
+constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin"};
+constexpr const char* product_names[] = {"matmul", "matmul+relu", "matmul+tanh"};
+constexpr const char* biased_names[] = {"matmul+bias", "matmul+bias+relu", "matmul+bias+tanh"};
+constexpr const char* index_names[] = {"index_read", "index_write", "index_add"};
+constexpr const char* random_names[] = {"rand", "randn", "randint"};
+
+}  // namespace
+
+const char* name_of(MapOp op) { return map_names[static_cast<int>(op)]; }
+const char* name_of(FusedOp op) { return fused_names[static_cast<int>(op)]; }
+const char* Reduce::name() const { return reduce_names[static_cast<int>(op)]; }
+const char* Gemm::name() const { return (bias.data ? biased_names : product_names)[static_cast<int>(activation)]; }
+const char* Indexed::name() const { return index_names[static_cast<int>(mode)]; }
+const char* Random::name() const { return random_names[static_cast<int>(distribution)]; }
+
+Map Gemm::activation_pass() const {
+  Map pass{activation == Activation::relu ? MapOp::relu : MapOp::tanh, compute_type(dtype), Loop(device, m * n)};
+  pass.loop.add_line(c, dtype);
+  pass.loop.add_line(c, dtype);
+  return pass;
+}
+
+}  // namespace sheaf::detail

@@ -1,0 +1,411 @@
+#pragma once
+
+// Every kind of job. A job is a plain struct that describes one piece of work, and is never empty. Ops check the
+// arguments and allocate the results before they make one.
+//
+// Each has a `name` for profiles and messages, a `device` or else a `loop` that has one, and a `list`. That calls
+// `range(use, address, dtype, count)` or `range(use, address, dtype, sizes, strides)` for all the memory that the job
+// uses. Absent operands may be listed too.
+
+#include <array>
+
+#include "core/jobs/loop.h"
+#include "core/kernels/convert.h"
+#include "core/kernels/settings.h"
+
+// clang-format off
+#define SHEAF_JOBS(X)                                                                                               \
+  X(Map) X(Fused) X(Iota) X(Reduce) X(Gemm) X(RowCopies) X(Indexed) X(Bounds) X(Nonzero) X(Sort) X(Random)          \
+  X(Cumsum) X(Gae) X(Categorical) X(ExtractScale) X(ExtractScaleGrad) X(Adam) X(Transfer) X(Lend) X(Wait) X(Replay)
+// clang-format on
+
+namespace sheaf::detail {
+
+const char* name_of(MapOp op);
+const char* name_of(FusedOp op);
+
+/// Converts operands 1 and up to `compute`, applies the functor, and converts the result to operand 0's type. An input
+/// either is operand 0 exactly or does not overlap it. Only functors that `accepts_integers` get i64.
+struct Map {
+  const char* name() const { return name_of(op); }
+  void list(auto& range) const { loop.list(range, 1); }
+
+  MapOp op;
+  DType compute;
+  Loop loop;
+};
+
+/// The loop holds the functor's outputs, then its inputs, which they do not overlap. Computes in the compute type of
+/// the first output, which is real.
+struct Fused {
+  const char* name() const { return name_of(op); }
+  void list(auto& range) const { loop.list(range, outputs); }
+
+  FusedOp op;
+  int outputs;
+  Loop loop;
+};
+
+/// Writes 0 to `numel` - 1.
+struct Iota {
+  static const char* name() { return "arange"; }
+  void list(auto& range) const { range(Use::write, out, DType::i64, numel); }
+
+  Device device;
+  Address out;
+  std::int64_t numel;
+};
+
+/// Reduces a contiguous [outer, length, inner] to [outer, inner], in the compute type of `in_dtype`. The result does
+/// not vary from run to run.
+struct Reduce {
+  const char* name() const;
+  void list(auto& range) const {
+    range(Use::write, out, out_dtype, outer * inner);
+    range(Use::read, in, in_dtype, outer * length * inner);
+  }
+
+  ReduceOp op;
+  Device device;
+  Address in;
+  DType in_dtype;
+  Address out;
+  DType out_dtype;
+  std::int64_t outer, length, inner;
+  /// Divides a floating-point sum before it is stored, so that a mean of halves does not overflow.
+  double divisor = 1;
+};
+
+/// A batch of row-major matrices, each stored as it is or as its transpose.
+struct Matrix : Address {
+  bool transposed;
+  /// Elements between stored rows, at least the length of one; and between matrices, positive when there are several.
+  std::int64_t ld, batch_stride;
+};
+
+/// `c = activation(a @ b)`, with `bias` or the old `c` added first. All share one floating-point type.
+struct Gemm {
+  const char* name() const;
+  void list(auto& range) const {
+    const auto read = [&](const Matrix& x, std::int64_t rows, std::int64_t columns) {
+      const std::int64_t strides[] = {x.batch_stride, x.transposed ? 1 : x.ld, x.transposed ? x.ld : 1};
+      range(Use::read, x, dtype, std::array{batch, rows, columns}, strides);
+    };
+    range(accumulate ? Use::update : Use::write, c, dtype, batch * m * n);
+    read(a, m, k);
+    read(b, k, n);
+    range(Use::read, bias, dtype, n);
+  }
+  /// The activation, as a pass of its own over the result.
+  Map activation_pass() const;
+
+  Device device;
+  DType dtype;
+  std::int64_t batch, m, n, k;
+  /// [m, k] and [k, n].
+  Matrix a, b;
+  /// Contiguous [batch, m, n].
+  Address c;
+  /// Absent, or a contiguous [n] to add to each row. Never together with `accumulate` or a batch.
+  Address bias = {};
+  bool accumulate = false;
+  /// Never together with a batch.
+  Activation activation = Activation::none;
+};
+
+/// Copies `rows` runs of `bytes` each. Steps are in bytes.
+struct RowCopy {
+  Address to, from;
+  std::int64_t to_step, from_step, rows, bytes;
+};
+
+/// Several copies in one kernel. Nothing that one writes is read or written by another.
+struct RowCopies {
+  static constexpr std::size_t most = 640;
+
+  static const char* name() { return "copy_rows"; }
+  void list(auto& range) const {
+    for (const RowCopy& copy : copies) {
+      const std::int64_t to_strides[] = {copy.to_step, 1}, from_strides[] = {copy.from_step, 1};
+      range(Use::write, copy.to, DType::u8, std::array{copy.rows, copy.bytes}, to_strides);
+      range(Use::read, copy.from, DType::u8, std::array{positions.data ? size : copy.rows, copy.bytes}, from_strides);
+    }
+    range(Use::read, positions, DType::i64, copies[0].rows);
+  }
+
+  /// A string literal, for an error.
+  const char* op;
+  Device device;
+  std::span<const RowCopy> copies;
+  /// Absent, or for each row of every copy, which of `size` source rows it takes. These are treated as for Indexed.
+  Address positions;
+  std::int64_t size;
+};
+
+enum class IndexMode : std::uint8_t { read, write, add };  // `add` never gets half precision.
+
+/// Moves elements between a dense tensor and scattered places of an indexed one.
+///
+/// The loop's operand 0 is the dense tensor and operand 1 the indexed one, both of one type. Each further operand
+/// holds i32 or i64 positions along one of `axes`, and adds `position * stride` to operand 1's offset. A negative
+/// position counts from the end. Positions from host memory have passed a Bounds job. A GPU skips an element whose
+/// position is out of range, and throws at the next synchronisation.
+struct Indexed {
+  struct Axis {
+    std::int64_t size, stride;
+  };
+
+  const char* name() const;
+  void list(auto& range) const {
+    loop.list(range, 0, mode == IndexMode::read ? Use::write : Use::read);
+    std::int64_t sizes[2 * max_rank], strides[2 * max_rank];
+    const int rank = loop.rank + loop.count - 2;
+    for (int i = 0; i < rank; ++i) {
+      sizes[i] = i < loop.rank ? loop.shape[i] : axes[i - loop.rank].size;
+      strides[i] = i < loop.rank ? loop.operands[1].strides[i] : axes[i - loop.rank].stride;
+    }
+    range(mode == IndexMode::read ? Use::read : Use::update, loop.operands[1], loop.operands[1].dtype,
+          std::span(sizes, sizes + rank), strides);
+    for (int i = 2; i < loop.count; ++i) loop.list(range, i, Use::read);
+  }
+
+  /// A string literal, for that error.
+  const char* op;
+  IndexMode mode;
+  Loop loop;
+  Axis axes[max_rank];
+};
+
+/// Refuses contiguous i32 or i64 values that are not from `first` to `last`. A GPU reports one as it does for Indexed.
+struct Bounds {
+  static const char* name() { return "check_bounds"; }
+  void list(auto& range) const { range(Use::read, values, dtype, numel); }
+
+  const char* op;
+  Device device;
+  Address values;
+  DType dtype;
+  std::int64_t numel, first, last;
+  /// What the CPU throws. In it, {0} is `op`, {1} the value, {2} `last + 1` and {3} `note`.
+  const char* message;
+  std::int64_t note;
+};
+
+/// Writes the positions of the true elements, in order, and gives the host their count.
+struct Nonzero {
+  static const char* name() { return "nonzero"; }
+  void list(auto& range) const {
+    range(Use::update, positions, DType::i64, numel);
+    range(Use::read, mask, DType::boolean, numel);
+  }
+
+  Device device;
+  Address mask, positions;
+  std::int64_t numel;
+  std::int64_t* count;
+};
+
+/// Writes the positions that sort each row of a contiguous [rows, length], stably. Keys are f32, f64 or i64, and any
+/// NaN among them is positive and quiet, so that it sorts last by its bits.
+struct Sort {
+  static const char* name() { return "sort"; }
+  void list(auto& range) const {
+    range(Use::write, positions, DType::i64, rows * length);
+    range(Use::read, keys, dtype, rows * length);
+  }
+
+  Device device;
+  Address keys;
+  DType dtype;
+  Address positions;
+  std::int64_t rows, length;
+  bool descending;
+};
+
+/// A generator's state. It lives on the device, so that a captured graph draws new numbers at each replay.
+struct PhiloxState {
+  std::uint64_t seed, stream;
+  /// The next unused block.
+  std::uint64_t offset;
+  /// The back end's own; 0 between calls.
+  std::uint64_t scratch;
+};
+
+enum class Distribution : std::uint8_t { uniform, normal, integer };
+
+/// Fills contiguous memory as core/kernels/philox.h lays out, and moves the state past the blocks that it used.
+struct Random {
+  const char* name() const;
+  void list(auto& range) const {
+    range(Use::write, out, dtype, numel);
+    range(Use::update, state, DType::i64, std::int64_t{sizeof(PhiloxState) / 8});
+    range(Use::read, stored_count, DType::i64, 1);
+  }
+
+  Distribution distribution;
+  /// Floating point for `uniform` and `normal`, i64 for `integer`.
+  DType dtype;
+  /// `integer` draws from [low, low + count).
+  std::int64_t low = 0;
+  std::uint64_t count = 0;
+  /// If present, the count is there. One under 1 is treated as a bad position of an Indexed.
+  Address stored_count = {};
+  Device device = {};
+  Address state = {}, out = {};
+  std::int64_t numel = 0;
+};
+
+/// Running sums along the middle axis of a contiguous [outer, length, inner], of a compute type.
+struct Cumsum {
+  static const char* name() { return "cumsum"; }
+  void list(auto& range) const {
+    range(Use::write, out, dtype, outer * length * inner);
+    range(Use::read, in, dtype, outer * length * inner);
+  }
+
+  Device device;
+  DType dtype;
+  Address in, out;
+  std::int64_t outer, length, inner;
+};
+
+/// Every array is a contiguous [outer, length, inner], with time in the middle.
+struct Gae {
+  static const char* name() { return "gae"; }
+  void list(auto& range) const {
+    for (const Address& x : {advantage, target}) range(Use::write, x, dtype, outer * length * inner);
+    for (const Address& x : {reward, value, next_value}) range(Use::read, x, dtype, outer * length * inner);
+    for (const Address& x : {done, terminated}) range(Use::read, x, DType::boolean, outer * length * inner);
+  }
+
+  Device device;
+  DType dtype;
+  Address reward, value, next_value, done, terminated, advantage, target;
+  std::int64_t outer, length, inner;
+  double gamma, lambda;
+};
+
+/// Gives `count` classes and their log-probabilities. Result `i` is for row `i % rows` of the logits.
+struct Categorical {
+  static const char* name() { return "categorical"; }
+  void list(auto& range) const {
+    range(Use::write, log_prob, dtype, count);
+    range(Use::read, logits, dtype, rows * classes);
+    range(Use::read, uniform, compute_type(dtype), count);
+    range(uniform.data ? Use::write : Use::read, chosen, DType::i64, count);
+  }
+
+  Device device;
+  DType dtype;
+  /// The logits are a contiguous [rows, classes]. Without `uniform`, `chosen` is given and not drawn, and is treated as
+  /// the positions of an Indexed are.
+  Address logits, uniform, chosen, log_prob;
+  std::int64_t count, rows, classes;
+};
+
+/// NormalParamExtractor. The loop's operands are the scale and the raw half of the input, of one real type.
+struct ExtractScale {
+  static const char* name() { return "extract_scale"; }
+  void list(auto& range) const { loop.list(range, 1); }
+
+  ScaleRule rule;
+  Loop loop;
+};
+
+/// Its gradient, both halves in one pass. `loc` holds the left half of the input's gradient and the location's
+/// gradient. `scale` holds the right half, the raw input and the scale's gradient, and may be empty. An absent gradient
+/// is an immediate 0; everything else has one type.
+struct ExtractScaleGrad {
+  static const char* name() { return "extract_scale_grad"; }
+  void list(auto& range) const {
+    loc.list(range, 1);
+    scale.list(range, 1);
+  }
+
+  Device device;
+  ScaleRule rule;
+  Loop loc, scale;
+};
+
+/// One parameter of an Adam step. All arrays are contiguous, and the moments are in the compute type. `steps` counts
+/// the steps so far, and the kernel adds one.
+struct AdamSlot {
+  Address parameter, grad, exp_avg, exp_avg_sq, steps;
+  std::int64_t numel;
+};
+
+/// One step over parameters of one floating-point type.
+struct Adam {
+  static const char* name() { return "adam"; }
+  void list(auto& range) const {
+    for (const AdamSlot& slot : slots) {
+      range(Use::update, slot.parameter, dtype, slot.numel);
+      range(Use::read, slot.grad, dtype, slot.numel);
+      range(Use::update, slot.exp_avg, compute_type(dtype), slot.numel);
+      range(Use::update, slot.exp_avg_sq, compute_type(dtype), slot.numel);
+      range(Use::update, slot.steps, DType::i64, 1);
+    }
+    range(Use::read, lr, DType::f64, 1);
+    range(Use::update, scratch, DType::i64, 1);
+  }
+
+  Device device;
+  DType dtype;
+  AdamRule rule;
+  std::span<const AdamSlot> slots;
+  /// The rate is on the device, so that a captured graph follows a schedule. The scratch word is 0 between calls.
+  Address lr, scratch;
+};
+
+/// Copies to, from or between GPUs, in order with the work on both sides. `device` is the source if that is a GPU.
+struct Transfer {
+  const char* name() const { return to.storage->device.is_cpu() ? "copy_to_host" : "copy_to_gpu"; }
+  void list(auto& range) const {
+    range(Use::write, to, DType::u8, bytes);
+    range(Use::read, from, DType::u8, bytes);
+  }
+
+  Device device;
+  Address to, from;
+  std::int64_t bytes;
+  /// The host's side is pinned, and is kept until the copy is done. Otherwise it is done with on return, and a copy to
+  /// the host counts as a Wait.
+  bool is_queued;
+};
+
+/// Says that code outside the back ends is about to use a tensor: the host, a user's kernel, MPI or NCCL. There is
+/// nothing to run.
+struct Lend {
+  static const char* name() { return "lend"; }
+  void list(auto& range) const { range(use, first, dtype, sizes, strides.begin()); }
+
+  Device device;
+  Use use;
+  Address first;
+  DType dtype;
+  Shape sizes, strides;
+};
+
+/// Makes the host wait for this thread's work on the device, and throws any fault that a kernel has met.
+struct Wait {
+  static const char* name() { return "synchronize"; }
+  void list(auto& /*range*/) const {}
+
+  Device device;
+};
+
+class Graph;
+
+/// Launches a captured graph. The ranges leave out the memory that the graph keeps to itself.
+struct Replay {
+  static const char* name() { return "CapturedStep"; }
+  void list(auto& range) const {
+    for (const Range& x : ranges) range(x.use, x.first, x.dtype, x.sizes, x.strides.begin());
+  }
+
+  Device device;
+  const Graph* graph;
+  std::span<const Range> ranges;
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+// What chooses a functor, and the numbers that it works with.
+
+#include <cstdint>
+
+namespace sheaf::detail {
+
+/// The functors of elementwise-inl.h, and those of fused-inl.h.
+enum class MapOp : std::uint8_t;
+enum class FusedOp : std::uint8_t;
+
+/// The first four are the functors of reductions-inl.h.
+enum class ReduceOp : std::uint8_t { sum, sum_squares, max, min, argmax, argmin };
+
+/// What a matrix product can apply to its result.
+enum class Activation : std::uint8_t { none, relu, tanh };
+
+/// The functors of scale_mappings-inl.h.
+enum class ScaleMapping : std::uint8_t { softplus, exp, expln, relu, identity };
+
+/// `max(mapping(raw + bias) + floor, lower_bound)`.
+struct ScaleRule {
+  ScaleMapping mapping;
+  double bias, floor, lower_bound;
+};
+
+struct AdamRule {
+  double beta1, beta2, eps, weight_decay;
+  /// AdamW: decay shrinks the parameter and stays out of the gradient.
+  bool decoupled;
+};
+
+}  // namespace sheaf::detail

@@ -1,0 +1,72 @@
+#include "core/autograd/node.h"
+#include "core/base/axes.h"
+#include "core/jobs/submit.h"
+#include "core/ops/fused/fused.h"
+#include "sheaf/ops.h"
+
+namespace sheaf::detail {
+
+namespace {
+
+/// A loop over `count` columns from `first`. An operand is as wide as `x`, or holds just those columns. An absent
+/// gradient counts as 0.
+Loop over_columns(const TensorImpl& x, std::int64_t first, std::int64_t count, TensorRefs operands) {
+  Loop loop(x.device, with_size(x.shape, x.rank() - 1, count));
+  for (const Tensor& operand : operands) {
+    if (!operand.defined()) {
+      loop.add(Scalar(0.0));
+      continue;
+    }
+    const TensorImpl& tensor = impl(operand);
+    const bool is_whole = loop.numel > 0 && tensor.shape.back() > count;
+    loop.add(tensor.address(is_whole ? first * tensor.strides.back() : 0), tensor.dtype, tensor.strides);
+  }
+  loop.simplify();
+  return loop;
+}
+
+void give_extractor_gradient(Backward& pass, ScaleRule rule, const Tensor& input) {
+  // With no gradient for the scale, an infinite slope must not turn 0 into NaN.
+  if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
+  const TensorImpl& x = impl(input);
+  const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;
+  pass.produce(0, [&](const Tensor& out, bool add) {
+    if (x.numel == 0) return;
+    const Tensor grad = add ? empty_like(out) : out;
+    submit(ExtractScaleGrad{x.device, rule, over_columns(x, 0, locs, {grad, pass.grad(0)}),
+                            over_columns(x, locs, scales, {grad, input, pass.grad(1)})});
+    if (add) out.add_(grad);
+  });
+}
+
+}  // namespace
+
+Tensor composed_scale(const Tensor& raw, const ScaleRule& rule) {
+  const auto mapped = [&]() -> Tensor {
+    switch (rule.mapping) {
+      case ScaleMapping::softplus: return softplus(raw + rule.bias) + rule.floor;
+      case ScaleMapping::exp: return exp(raw);
+      // Each branch is kept to its own side, so that the other's gradient is 0 and not NaN.
+      case ScaleMapping::expln: return where(raw <= 0, exp(clamp_max(raw, 0)), log1p(clamp_min(raw, 0)) + 1);
+      case ScaleMapping::relu: return relu(raw);
+      default: return raw;
+    }
+  };
+  return clamp_min(mapped(), rule.lower_bound);
+}
+
+TensorPair extract_normal_params(const Tensor& x, const ScaleRule& rule) {
+  const TensorImpl& in = impl(x);
+  const int last = in.rank() - 1;
+  const std::int64_t scales = in.shape[last] / 2, locs = in.shape[last] - scales;
+  Tensor loc = alias_along(in, last, 0, locs);
+  Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
+  if (impl(scale).numel > 0) submit(ExtractScale{rule, over_columns(in, locs, scales, {scale, x})});
+  if (wants_grad(x)) {
+    record("NormalParamExtractor", {loc, scale}, {x},
+           [rule, x = Saved(x)](Backward& pass) { give_extractor_gradient(pass, rule, pass.unpack(x)); });
+  }
+  return {std::move(loc), std::move(scale)};
+}
+
+}  // namespace sheaf::detail
