@@ -2,8 +2,8 @@
 
     beside_torch.py cuda|cpu SCRATCH_FOLDER SHEAF_BENCH_COMMAND...
 
-It needs no package but PyTorch, and exits with status 3 if that is missing or too old. Each row is printed as soon as it
-is measured, the most telling first, since a time limit may end the run.
+It needs no package but PyTorch, and exits with status 3 if that is missing or too old. Each row is printed as soon as
+it is measured, the most telling first, since a time limit may end the run.
 """
 
 import json

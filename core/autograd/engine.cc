@@ -184,7 +184,7 @@ void Backward::give(int input, Tensor grad) {
 TensorImpl* Backward::writable_leaf(const Edge& edge) const {
   if (!edge.leaf.defined() || engine_.targets != nullptr) return nullptr;
   TensorImpl& leaf = impl(edge.leaf);
-  notify(&Observer::on_leaf, leaf);
+  notify(&Observer::on_look, leaf);
   return leaf.requires_grad && leaf.device == edge.device && leaf.dtype == edge.dtype ? &leaf : nullptr;
 }
 

@@ -8,18 +8,8 @@ namespace sheaf {
 
 using detail::fail;
 using detail::impl;
+using detail::look_at;
 using detail::TensorImpl;
-
-namespace {
-
-/// For a call that reads or changes a gradient, or whether one is required.
-TensorImpl& as_leaf(const Tensor& x) {
-  TensorImpl& tensor = impl(x);
-  notify(&detail::Observer::on_leaf, tensor);
-  return tensor;
-}
-
-}  // namespace
 
 void detail::release(Leaf* leaf) noexcept { delete leaf; }
 
@@ -31,7 +21,7 @@ const Tensor& detail::Leaf::fresh_buffer(const TensorImpl& owner) {
 }
 
 void detail::accumulate(TensorImpl& leaf, Tensor grad) {
-  notify(&Observer::on_leaf, leaf);
+  notify(&Observer::on_look, leaf);
   Leaf& state = *leaf.leaf;
   const std::lock_guard lock(state.mutex);
   if (state.has_grad) {
@@ -44,12 +34,12 @@ void detail::accumulate(TensorImpl& leaf, Tensor grad) {
   state.has_grad = true;
 }
 
-bool Tensor::requires_grad() const { return as_leaf(*this).requires_grad; }
+bool Tensor::requires_grad() const { return look_at(*this).requires_grad; }
 
 bool Tensor::is_leaf() const { return !impl(*this).grad_fn; }
 
 Tensor Tensor::requires_grad_(bool requires_grad) const {
-  TensorImpl& self = as_leaf(*this);
+  TensorImpl& self = look_at(*this);
   if (self.requires_grad == requires_grad) return *this;
   if (self.grad_fn) fail("requires_grad_: only a leaf can change, and this is the result of an op; use detach()");
   if (!is_floating_point(self.dtype)) fail("requires_grad_: only floating point has gradients, got {}", self.dtype);
@@ -62,12 +52,12 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
 }
 
 Tensor Tensor::grad() const {
-  const auto& leaf = as_leaf(*this).leaf;
+  const auto& leaf = look_at(*this).leaf;
   return leaf && leaf->has_grad ? leaf->buffer : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
-  TensorImpl& self = as_leaf(*this);
+  TensorImpl& self = look_at(*this);
   if (!grad.defined()) {
     if (self.leaf) self.leaf->has_grad = false;
     return;

@@ -19,7 +19,7 @@ Edge::Edge(const Tensor& input) {
     node = tensor.grad_fn;
     output = tensor.output;
   } else if (tensor.requires_grad) {
-    notify(&Observer::on_leaf, tensor);
+    notify(&Observer::on_look, tensor);
     leaf = handle(tensor);
   }
   // Replicas run their backward passes at once, so they cannot share a piece of history.

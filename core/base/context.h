@@ -28,8 +28,8 @@ class Observer {
   virtual void on_allocation() {}
   /// A job has queued a kernel on a GPU. A packed one moves 128 bits at a time.
   virtual void on_launch(const char* /*kernel*/, bool /*is_packed*/) {}
-  /// A tensor's gradient, or whether it requires one, is about to be read or changed.
-  virtual void on_leaf(TensorImpl& /*tensor*/) {}
+  /// Something about a tensor that no job shows is about to be used: its size, its gradient, or whether it needs one.
+  virtual void on_look(TensorImpl& /*tensor*/) {}
   /// A setting has been read, such as a module's training flag.
   virtual void on_flag(const std::shared_ptr<const std::atomic<bool>>& /*flag*/) {}
 

@@ -111,7 +111,7 @@ Tensor detail::join(const char* op, std::span<const Tensor> tensors, int dim, Pa
   const int axis = wrap_dim(op, dim, first.rank() + (has_axis ? 0 : 1));
   Shape shape = has_axis ? with_size(first.shape, axis, 0) : with_axis(first.shape, axis, 0);
   DType dtype = first.dtype;
-  bool is_recorded = false;
+  bool requires_grad = false;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const TensorImpl& part = impl(tensors[i]);
     require_same_device(op, first, part);
@@ -122,12 +122,12 @@ Tensor detail::join(const char* op, std::span<const Tensor> tensors, int dim, Pa
     }
     shape[axis] += has_axis ? part.shape[axis] : 1;
     if (part.dtype != dtype) dtype = promote_types(dtype, part.dtype);
-    is_recorded = is_recorded || wants_grad(tensors[i]);
+    requires_grad |= part.requires_grad;
   }
 
   Tensor result = allocate(shape, dtype, first.device);
   copy_parts(impl(result), tensors, axis, parts, copier);
-  if (!is_recorded) return result;
+  if (!requires_grad || !thread_context.grad_enabled) return result;
 
   Recording recording(op, tensors.size(), [axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
     Cutter grads(impl(pass.grad()), axis, parts);

@@ -46,9 +46,11 @@ Tensor log_softmax(const Tensor& x, int dim) {
 Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options) {
   const DType dtype = is_floating_point(x.dtype()) ? x.dtype() : DType::f32;
   const Tensor wide = to(detach(x), compute_type(dtype));
-  Tensor peak = x.numel() == 0 ? sum(wide, dims, keep) : amax(wide, dims, keep);
-  peak = where(isfinite(peak), peak, 0);  // Infinity minus itself would be NaN.
-  const Tensor total = sum(exp(wide - peak), dims, options), result = log(total) + view(peak, total.shape());
+  const Tensor peak = x.numel() == 0 ? sum(wide, dims, keep) : amax(wide, dims, keep);
+  // Infinity minus itself would be NaN. The total is under 1 only in a row that is all masked, whose peak is the
+  // result.
+  const Tensor total = sum(exp(wide - where(isfinite(peak), peak, 0)), dims, options);
+  const Tensor result = log(x.numel() == 0 ? total : clamp_min(total, 1)) + view(peak, total.shape());
   if (wants_grad(x)) {
     record("logsumexp", result, {x}, [kept = peak.shape(), x = Saved(x), result = Saved(result)](Backward& pass) {
       pass.give(0, reshape(pass.grad(), kept) * exp(pass.unpack(x) - view(pass.unpack(result), kept)));

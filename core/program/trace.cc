@@ -49,6 +49,7 @@ Trace::Memory& Trace::memory_of(const Address& address) {
   if (!uses(storage)) {
     memory_at_[&storage] = memories_.size();
     memories_.push_back({&storage, storage.lifetime(), address.shape ? *address.shape : Shape(), storage.device});
+    memories_.back().generation = storage.generation;
     memories_.back().trained_leaves = storage.trained_leaves;
   }
   return memories_[memory_at_[&storage]];
@@ -73,7 +74,7 @@ void Trace::on_new(Storage& storage) {
   memory.is_new = memory.is_written = true;
 }
 
-void Trace::on_leaf(TensorImpl& tensor) {
+void Trace::on_look(TensorImpl& tensor) {
   if (memory_of(tensor.address()).is_new || !tensor.leaf) return;
   const auto found = leaf_at_.find(&tensor);
   if (found != leaf_at_.end() && !leaves_[found->second].lifetime.expired()) return;
@@ -113,8 +114,9 @@ std::string Trace::finish() {
     Storage& storage = *memory.storage;
     memory_at_[&storage] = i;
     memory.version = storage.version();
-    memory.generation = storage.generation;
-    if (memory.is_new) memory.trained_leaves = storage.trained_leaves;
+    // A leaf that the run made, and that lives on, is no change for the next call.
+    if (std::exchange(memory.generation, storage.generation) != storage.generation)
+      memory.trained_leaves = storage.trained_leaves;
     if (memory.device != device_) continue;
     const Use use = memory.is_written ? Use::update : Use::read;
     ranges_.push_back({use, {storage.data, &storage, nullptr}, DType::u8, {storage.bytes}, {1}});

@@ -23,7 +23,7 @@ class Trace final : public Observer {
 
   void on_job(const Job& job) override;
   void on_new(Storage& storage) override;
-  void on_leaf(TensorImpl& tensor) override;
+  void on_look(TensorImpl& tensor) override;
   void on_flag(const std::shared_ptr<const std::atomic<bool>>& flag) override;
   /// Counts a tensor as used, though no job may have touched it.
   void note(const TensorImpl& tensor) { memory_of(tensor.address()); }

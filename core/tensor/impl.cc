@@ -38,7 +38,8 @@ TensorImpl::TensorImpl(Ref<Storage> memory, DType type, const Shape& sizes)
   numel = count;
 }
 
-TensorImpl::~TensorImpl() {
+// Out of line, so that dropping a handle which is not the last saves no registers.
+[[gnu::noinline]] TensorImpl::~TensorImpl() {
   if (is_detached) add_to_count(storage->detached, -1);
   if (!leaf) return;
   if (!grad_fn) set_requires_grad(false);
@@ -66,11 +67,6 @@ void release(TensorImpl* impl) noexcept {
   if (impl->drop_reference()) delete impl;
 }
 
-void refuse_undefined() {
-  fail(
-      "a tensor is undefined: it was never assigned, was moved from, or is an absent gradient; test it with defined()");
-}
-
 void refuse_read_only(const char* op) {
   fail("{}: the tensor stands on read-only memory; write to a clone(), or borrow a pointer that is not const", op);
 }
@@ -80,6 +76,16 @@ TensorImpl& local_copy(TensorImpl& source) {
   if (replica == nullptr) return source;
   const auto found = replica->copies.find(&source);
   return found == replica->copies.end() ? source : *TensorAccess::pointer(found->second);
+}
+
+TensorImpl& look_at(const Tensor& tensor) {
+  TensorImpl* pointer = TensorAccess::pointer(tensor);
+  if (pointer == nullptr)
+    fail(
+        "a tensor is undefined: it was never assigned, was moved from, or is an absent gradient; test it with "
+        "defined()");
+  notify(&Observer::on_look, *pointer);
+  return pointer->replications.load(std::memory_order_relaxed) == 0 ? *pointer : local_copy(*pointer);
 }
 
 void* lend(const TensorImpl& tensor, Use use) {

@@ -79,15 +79,19 @@ struct TensorAccess {
   static const Tensor& state(const Generator& generator);
 };
 
-[[noreturn]] void refuse_undefined();
 [[noreturn]] void refuse_read_only(const char* op);
 /// On a DataParallel worker, that device's copy of `source`. Elsewhere, `source`.
 TensorImpl& local_copy(TensorImpl& source);
 
+/// `impl`, for a caller that goes by the tensor's size or gradient. It tells the observers.
+TensorImpl& look_at(const Tensor& tensor);
+
 /// The way in to a tensor. Since every op comes through here, every op sees a replica's own parameters.
 inline TensorImpl& impl(const Tensor& tensor) {
   TensorImpl* pointer = TensorAccess::pointer(tensor);
-  if (pointer == nullptr) refuse_undefined();
+  // An empty tensor shapes an op's result, and yet is in no job.
+  if (pointer == nullptr || pointer->numel == 0) [[unlikely]]
+    return look_at(tensor);
   return pointer->replications.load(std::memory_order_relaxed) == 0 ? *pointer : local_copy(*pointer);
 }
 

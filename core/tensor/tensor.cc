@@ -13,12 +13,13 @@
 namespace sheaf {
 
 using detail::impl;
+using detail::look_at;
 
-Shape Tensor::shape() const { return impl(*this).shape; }
+Shape Tensor::shape() const { return look_at(*this).shape; }
 Shape Tensor::strides() const { return impl(*this).strides; }
 int Tensor::dim() const { return impl(*this).rank(); }
-std::int64_t Tensor::size(int dim) const { return impl(*this).shape[detail::wrap_dim("size", dim, this->dim())]; }
-std::int64_t Tensor::numel() const { return impl(*this).numel; }
+std::int64_t Tensor::size(int dim) const { return look_at(*this).shape[detail::wrap_dim("size", dim, this->dim())]; }
+std::int64_t Tensor::numel() const { return look_at(*this).numel; }
 DType Tensor::dtype() const { return impl(*this).dtype; }
 Device Tensor::device() const { return impl(*this).device; }
 bool Tensor::is_contiguous() const { return impl(*this).is_contiguous; }

@@ -28,6 +28,7 @@ struct Module::Shared {
 struct detail::ModuleAccess {
   static void set_training(const Module& module, bool is_training) { module.shared_->is_training = is_training; }
 
+  static bool are_copies(const Module& a, const Module& b) { return a.shared_ == b.shared_; }
   static void own_flag(Module& module) {
     const bool is_training = module.is_training();
     module.shared_ = std::make_shared<Module::Shared>();
@@ -191,7 +192,8 @@ void detail::walk_tensors(const Module& module,
 void ModuleScope::enter(const Module& module) {
   struct Search final : Walk {
     void on_module(std::string_view /*name*/, Module& candidate, int /*level*/) override {
-      if (&candidate == wanted && !found) found = path().substr(0, path().size() - 1);
+      if (&candidate == wanted || (!found && ModuleAccess::are_copies(candidate, *wanted)))
+        found = path().substr(0, path().size() - 1);
     }
     const Module* wanted = nullptr;
     std::optional<std::string> found;
@@ -202,7 +204,10 @@ void ModuleScope::enter(const Module& module) {
   if (search.found && search.found->empty() && site.module != nullptr) return;
   std::string name = module.describe();
   if (search.found && !search.found->empty()) name = fmt::format(R"("{}" ({}))", *search.found, name);
-  if (!search.found && site.module != nullptr) name += fmt::format(", called by {}", site.module);
+  // A module that its caller does not list starts paths of its own, and all below it say so.
+  const std::string_view caller = site.module != nullptr ? site.module : "", called_by = ", called by ";
+  if (!search.found && !caller.empty()) name.append(called_by).append(caller);
+  if (search.found) name += caller.substr(std::min(caller.find(called_by), caller.size()));
   outer_ = site;
   site.module = interned(name);
   if (!search.found) site.root = &module;

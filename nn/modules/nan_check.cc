@@ -87,7 +87,17 @@ struct NanCheck::State final : Observer {
     }
   }
 
-  ContextScope scope{*this};
+  State() { outer = std::exchange(thread_context.observer, this); }
+  // It undoes only its own changes, since a user may keep a check in an optional, past the end of other scopes.
+  ~State() {
+    Observer** link = &thread_context.observer;
+    while (*link != nullptr && *link != this) link = &(*link)->outer;
+    if (*link == this) *link = outer;
+    thread_context.site.names_modules = before.names_modules;
+    thread_context.site.root = before.root;
+  }
+
+  Site before = thread_context.site;
 };
 
 NanCheck::NanCheck() {

@@ -6,6 +6,7 @@
 #include "core/base/fail.h"
 #include "core/kernels/convert.h"
 #include "sheaf/ops.h"
+#include "sheaf/runtime.h"
 
 namespace sheaf::detail {
 namespace {

@@ -363,6 +363,30 @@ TEST_F(Capture, FollowsLeavesThatItsJobsDoNotShow) {
   });
 }
 
+TEST_F(Capture, FollowsTensorsOfWhichItUsesOnlyTheSize) {
+  expect_same([](const Wrap& wrap) {
+    Tensor memory = empty({0}, here()), model = ones({2}, here());
+    const Step joins = wrap([&](TensorDict& td) { td.set("y", cat({memory, ones({1}, here())}).sum()); });
+    const Step counts = wrap([&](TensorDict& td) { td.set("y", ones_like(model).sum()); });
+    std::vector<Tensor> seen;
+    for (int i = 0; i < 8; ++i) {
+      if (i == 4) memory = ones({3}, here()), model = ones({5}, here());
+      seen.insert(seen.end(), {call(joins)["y"], call(counts)["y"]});
+    }
+    return stack(seen);
+  });
+}
+
+TEST_F(Capture, ReplaysAFunctionThatKeepsALeafOfItsOwn) {
+  Tensor kept;
+  CapturedStep step(device(), [&](TensorDict& td) {
+    kept = td["x"].detach().requires_grad_();
+    td.set("slope", grad({square(kept).sum()}, {kept})[0]);
+  });
+  for (int i = 1; i <= 4; ++i) EXPECT_TRUE(has_values(step({{"x", full({1}, i, here())}})["slope"], {2.0 * i}));
+  EXPECT_EQ(step.replays(), 3);
+}
+
 TEST_F(Capture, RefusesAGradientThatMovesAtEveryCall) {
   const Tensor leaf = ones({2}, here()).requires_grad_(), total = zeros({2}, here());
   std::vector<Tensor> kept;

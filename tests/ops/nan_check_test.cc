@@ -33,6 +33,9 @@ TEST_P(NanChecks, GiveTheModulesPathBothWays) {
   const nn::NanCheck check;
   EXPECT_REFUSED(net(x).as<Tensor>().sum().backward(), "sqrt_grad made an infinity", "in the backward pass of sqrt",
                  R"(in the module "1.1" (function))");
+  const nn::Sequential unlisted(nn::Identity(), logarithm),
+      outer(nn::Tanh(), [&](const Tensor&y) { return unlisted(-y); });
+  EXPECT_REFUSED(outer(x), R"(in the module "1" (function), called by "1" (function))");
   net.push_back(logarithm);
   EXPECT_REFUSED(net(x), "log made an infinity", R"(in the module "2" (function))");
 }
@@ -53,6 +56,7 @@ TEST_P(NanChecks, TakeNamesFromARoot) {
   {
     const nn::NanCheck check(critic);
     EXPECT_REFUSED(critic(x), "was given a NaN", R"(in the module "heads.1" (Linear(3, 1)))");
+    EXPECT_REFUSED(Critic(critic)(x), R"("heads.1")");
   }
   const nn::NanCheck check;
   EXPECT_REFUSED(critic(x), "in the module Linear(3, 1)");
@@ -88,12 +92,24 @@ TEST_P(NanChecks, PassWhatIsMeantAndChangeNothing) {
   const nn::NanCheck check;
   EXPECT_TRUE(has_values(gappy[Slice(0, none, 2)].mul_(2), {2, 4}));
   EXPECT_TRUE(has_values(nan_to_num(cat({gappy}).clone()), {2, 0, 4, 0}));
+  EXPECT_TRUE(has_values(logsumexp(values({-INFINITY, -INFINITY, 0, -INFINITY}).view({2, 2}), 1), {-INFINITY, 0}));
   EXPECT_TRUE(allclose(gappy, gappy, {.equal_nan = true}));
   EXPECT_TRUE(has_values(argsort(gappy), {0, 2, 1, 3}));
   const dist::Categorical masked(flat, values({1, 0, 1}) > 0);
   const Tensor total =
       (masked.entropy() + kl_divergence(masked, masked) + masked.sample_with_log_prob().log_prob).sum();
   EXPECT_NO_THROW((total + flat.std() + flat.norm() + flat.norm({.p = 0.5})).backward());
+}
+
+TEST_P(NanChecks, MayOutliveOtherScopes) {
+  std::optional<nn::NanCheck> check;
+  {
+    const NoGrad no_grad;
+    check.emplace();
+  }
+  check.reset();
+  EXPECT_TRUE(is_grad_enabled());
+  EXPECT_TRUE(has_values(log(values({-1})), {NAN}));
 }
 
 TEST_P(NanChecks, PassTheWholeTable) {

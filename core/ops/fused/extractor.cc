@@ -8,17 +8,17 @@ namespace sheaf::detail {
 
 namespace {
 
-/// A loop over `count` columns from `first`. An operand is as wide as `x`, or holds just those columns. An absent
-/// gradient counts as 0.
-Loop over_columns(const TensorImpl& x, std::int64_t first, std::int64_t count, TensorRefs operands) {
-  Loop loop(x.device, with_size(x.shape, x.rank() - 1, count));
+/// A loop of shape `half` over the columns from `first`. An operand is as wide as the input, or holds just those
+/// columns. An absent gradient counts as 0.
+Loop over_columns(Device device, const Shape& half, std::int64_t first, TensorRefs operands) {
+  Loop loop(device, half);
   for (const Tensor& operand : operands) {
     if (!operand.defined()) {
       loop.add(Scalar(0.0));
       continue;
     }
     const TensorImpl& tensor = impl(operand);
-    const bool is_whole = loop.numel > 0 && tensor.shape.back() > count;
+    const bool is_whole = loop.numel > 0 && tensor.shape.back() > half.back();
     loop.add(tensor.address(is_whole ? first * tensor.strides.back() : 0), tensor.dtype, tensor.strides);
   }
   loop.simplify();
@@ -33,8 +33,9 @@ void give_extractor_gradient(Backward& pass, ScaleRule rule, const Tensor& input
   pass.produce(0, [&](const Tensor& out, bool add) {
     if (x.numel == 0) return;
     const Tensor grad = add ? empty_like(out) : out;
-    submit(ExtractScaleGrad{x.device, rule, over_columns(x, 0, locs, {grad, pass.grad(0)}),
-                            over_columns(x, locs, scales, {grad, input, pass.grad(1)})});
+    submit(ExtractScaleGrad{
+        x.device, rule, over_columns(x.device, with_size(x.shape, x.rank() - 1, locs), 0, {grad, pass.grad(0)}),
+        over_columns(x.device, with_size(x.shape, x.rank() - 1, scales), locs, {grad, input, pass.grad(1)})});
     if (add) out.add_(grad);
   });
 }
@@ -61,7 +62,7 @@ TensorPair extract_normal_params(const Tensor& x, const ScaleRule& rule) {
   const std::int64_t scales = in.shape[last] / 2, locs = in.shape[last] - scales;
   Tensor loc = alias_along(in, last, 0, locs);
   Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
-  if (impl(scale).numel > 0) submit(ExtractScale{rule, over_columns(in, locs, scales, {scale, x})});
+  if (impl(scale).numel > 0) submit(ExtractScale{rule, over_columns(in.device, impl(scale).shape, locs, {scale, x})});
   if (wants_grad(x)) {
     record("NormalParamExtractor", {loc, scale}, {x},
            [rule, x = Saved(x)](Backward& pass) { give_extractor_gradient(pass, rule, pass.unpack(x)); });
