@@ -1,6 +1,5 @@
 #include "core/cpu/gemm.h"
 #include "core/base/host_pool.h"
-#include "core/cpu/gemm.h"
 #include "core/cpu/rectangles.h"
 #include "core/jobs/backend.h"
 
