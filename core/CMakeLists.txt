@@ -26,7 +26,7 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
-  cpu/backend.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc

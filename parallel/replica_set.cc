@@ -100,8 +100,7 @@ void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::functi
   ThreadContext shared = thread_context;
   shared.threads = std::max(get_num_threads() / static_cast<int>(count), 1);
   const auto work = [&](std::size_t i) {
-    const ContextScope scope;
-    thread_context = shared;
+    const Override context(thread_context, shared);
     thread_context.replica = &mirror.replica(i);
     task(i);
   };

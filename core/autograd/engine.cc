@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/autograd/node.h"
 #include "core/autograd/targets.h"
@@ -75,8 +74,8 @@ class Engine {
   }
 
   void run() {
-    const ContextScope scope;
     Site& site = thread_context.site;
+    const Override module(site.module, nullptr), rule(site.rule, nullptr);
     while (!waiting_.empty()) {
       Node& node = *waiting_.front().node;
       site.module = node.module;
@@ -131,17 +130,10 @@ class Engine {
 
   /// Only hooks need to know a leaf's last use, so only a pass that meets one pays for counting the uses.
   void count_uses_from(const Node& current) {
-    std::vector<const Node*> stack = {&current};
-    std::unordered_set<const Node*> seen = {&current};
-    const auto visit = [&](const Node* node) {
-      if (seen.insert(node).second) stack.push_back(node);
-    };
-    for (const Waiting& entry : waiting_) visit(entry.node);
-    while (!stack.empty()) {
-      const Node* node = stack.back();
-      stack.pop_back();
+    std::vector<const Node*> starts = {&current};
+    for (const Waiting& entry : waiting_) starts.push_back(entry.node);
+    for (const Node* node : with_ancestors(starts)) {
       for (const Edge& edge : node->inputs) {
-        if (edge.node) visit(edge.node.get());
         if (edge.leaf.defined()) ++uses_left_[&impl(edge.leaf)];
       }
     }

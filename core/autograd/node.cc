@@ -1,6 +1,7 @@
 #include "core/autograd/node.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "core/base/fail.h"
 #include "sheaf/autograd.h"
@@ -66,6 +67,18 @@ void Recording::output(const Tensor& tensor) {
   result.grad_fn = node_;
   result.output = number;
   result.requires_grad = true;
+}
+
+std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes) {
+  std::vector<const Node*> found;
+  std::unordered_set<const Node*> seen = {nullptr};
+  std::ranges::copy_if(nodes, std::back_inserter(found), [&](const Node* node) { return seen.insert(node).second; });
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    for (const Edge& edge : found[next]->inputs) {
+      if (seen.insert(edge.node.get()).second) found.push_back(edge.node.get());
+    }
+  }
+  return found;
 }
 
 void retain(Node* node) noexcept { node->add_reference(); }

@@ -54,6 +54,15 @@ class Saved {
   std::uint64_t version_ = 0;
 };
 
+/// The same for a tensor or a number.
+struct SavedOperand {
+  SavedOperand() = default;
+  explicit SavedOperand(const Operand& x) : number(x.number()), tensor(x.tensor() ? Saved(*x.tensor()) : Saved()) {}
+
+  Scalar number;
+  Saved tensor;
+};
+
 /// What a gradient rule works with. Rules run without recording.
 class Backward {
  public:
@@ -67,6 +76,9 @@ class Backward {
   bool retains_graph() const;
   /// Throws if the tensor has changed since it was saved.
   const Tensor& unpack(const Saved& saved) const;
+  Operand unpack(const SavedOperand& x) const {
+    return x.tensor.tensor_.defined() ? Operand(unpack(x.tensor)) : x.number;
+  }
 
   /// Hands on an input's gradient. It is summed over broadcast axes and converted as needed. Undefined means none.
   void give(int input, Tensor grad);
@@ -118,6 +130,9 @@ class Node : public Counted {
   /// See `release`.
   Node* next_to_destroy = nullptr;
 };
+
+/// `nodes` and all that they depend on, each once.
+std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes);
 
 [[noreturn]] void refuse_second_backward(const char* op);
 

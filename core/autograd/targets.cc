@@ -24,13 +24,7 @@ Tensor* Targets::find(const Edge& edge) {
 }
 
 void Targets::trace_from(const Node& root) {
-  std::vector<const Node*> nodes = {&root};
-  std::unordered_set<const Node*> seen = {&root};
-  for (std::size_t next = 0; next < nodes.size(); ++next) {
-    for (const Edge& edge : nodes[next]->inputs) {
-      if (edge.node && seen.insert(edge.node.get()).second) nodes.push_back(edge.node.get());
-    }
-  }
+  std::vector<const Node*> nodes = with_ancestors({&root});
   // In the order of the forward pass, each node's inputs are settled before it.
   std::sort(nodes.begin(), nodes.end(), [](const Node* a, const Node* b) { return a->order < b->order; });
   const auto leads_to_target = [&](const Edge& edge) { return find(edge) != nullptr || lies_beyond(edge); };

@@ -69,15 +69,29 @@ inline constinit thread_local ThreadContext thread_context;
 /// Sees all threads. It is never destroyed, since another thread may be inside it.
 inline constinit std::atomic<Observer*> process_observer = nullptr;
 
-/// Gives the thread its context back at the end of a scope. With an observer, it adds that one meanwhile.
-class ContextScope : Immovable {
+/// Gives a part of the context a value for a scope.
+template <class T>
+class Override : Immovable {
  public:
-  ContextScope() = default;
-  explicit ContextScope(Observer& observer) { observer.outer = std::exchange(thread_context.observer, &observer); }
-  ~ContextScope() { thread_context = before_; }
+  Override(T& place, std::type_identity_t<T> value) : place_(place), before_(std::exchange(place, value)) {}
+  ~Override() { place_ = before_; }
 
  private:
-  ThreadContext before_ = thread_context;
+  T &place_, before_;
+};
+
+/// Adds an observer to the thread's chain. A user's scopes may end in any order, so it takes out only its own.
+class Watch : Immovable {
+ public:
+  explicit Watch(Observer& observer) : own_(observer) { own_.outer = std::exchange(thread_context.observer, &own_); }
+  ~Watch() {
+    Observer** link = &thread_context.observer;
+    while (*link != nullptr && *link != &own_) link = &(*link)->outer;
+    if (*link != nullptr) *link = own_.outer;
+  }
+
+ private:
+  Observer& own_;
 };
 
 inline Observer* first_observer() {

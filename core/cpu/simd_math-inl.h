@@ -26,6 +26,10 @@ template <class T>
 
 template <class T>
 struct Mask {
+  SHEAF_INLINE Mask operator&&(Mask other) const { return {hn::And(raw, other.raw)}; }
+  SHEAF_INLINE Mask operator||(Mask other) const { return {hn::Or(raw, other.raw)}; }
+  SHEAF_INLINE Mask operator!() const { return {hn::Not(raw)}; }
+
   hn::Mask<hn::ScalableTag<T>> raw;
 };
 
@@ -107,21 +111,6 @@ SHEAF_INLINE void store(Vector<T> value, T* to) {
 }
 
 template <class T>
-SHEAF_INLINE Mask<T> operator&&(Mask<T> a, Mask<T> b) {
-  return {hn::And(a.raw, b.raw)};
-}
-
-template <class T>
-SHEAF_INLINE Mask<T> operator||(Mask<T> a, Mask<T> b) {
-  return {hn::Or(a.raw, b.raw)};
-}
-
-template <class T>
-SHEAF_INLINE Mask<T> operator!(Mask<T> a) {
-  return {hn::Not(a.raw)};
-}
-
-template <class T>
 SHEAF_INLINE Pack<T> select(Mask<T> condition, Pack<T> a, Pack<T> b) {
   return hn::IfThenElse(condition.raw, a.raw, b.raw);
 }
@@ -131,92 +120,49 @@ SHEAF_INLINE Pack<T> fma(Pack<T> a, Pack<T> b, Pack<T> c) {
   return hn::MulAdd(a.raw, b.raw, c.raw);
 }
 
-template <class T>
-SHEAF_INLINE Pack<T> abs(Pack<T> x) {
-  return hn::Abs(x.raw);
+#define SHEAF_FROM_HIGHWAY(name, Name)   \
+  template <class T>                     \
+  SHEAF_INLINE Pack<T> name(Pack<T> x) { \
+    return hn::Name(x.raw);              \
+  }
+SHEAF_FROM_HIGHWAY(abs, Abs)
+SHEAF_FROM_HIGHWAY(sqrt, Sqrt)
+SHEAF_FROM_HIGHWAY(floor, Floor)
+SHEAF_FROM_HIGHWAY(ceil, Ceil)
+#undef SHEAF_FROM_HIGHWAY
+
+template <class T, class Function, class... Rest>
+SHEAF_INLINE Pack<T> each_lane(Function function, Pack<T> x, Rest... rest) {
+  T lanes[1 + sizeof...(rest)][Pack<T>::lanes];
+  int next = 0;
+  for (const Pack<T>& argument : {x, rest...}) argument.store(lanes[next++]);
+  for (int i = 0; i < Pack<T>::lanes; ++i) lanes[0][i] = function(lanes[0][i], (void(rest), lanes[1][i])...);
+  return Pack<T>::load(lanes[0]);
 }
 
-template <class T>
-SHEAF_INLINE Pack<T> sqrt(Pack<T> x) {
-  return hn::Sqrt(x.raw);
-}
-
-// The rarer functions go to the C library, lane by lane.
-
-template <class T, class Function>
-SHEAF_INLINE Pack<T> each_lane(Function function, Pack<T> a, Pack<T> b) {
-  T first[Pack<T>::lanes], second[Pack<T>::lanes];
-  a.store(first);
-  b.store(second);
-  for (int i = 0; i < Pack<T>::lanes; ++i) first[i] = function(first[i], second[i]);
-  return Pack<T>::load(first);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> sin(Pack<T> x) {
-  return each_lane([](T a, T) { return std::sin(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> cos(Pack<T> x) {
-  return each_lane([](T a, T) { return std::cos(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> log2(Pack<T> x) {
-  return each_lane([](T a, T) { return std::log2(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> log10(Pack<T> x) {
-  return each_lane([](T a, T) { return std::log10(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> erf(Pack<T> x) {
-  return each_lane([](T a, T) { return std::erf(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> erfc(Pack<T> x) {
-  return each_lane([](T a, T) { return std::erfc(a); }, x, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> atan2(Pack<T> y, Pack<T> x) {
-  return each_lane([](T a, T b) { return std::atan2(a, b); }, y, x);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> pow(Pack<T> x, Pack<T> y) {
-  return each_lane([](T a, T b) { return pow(a, b); }, x, y);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> remainder(Pack<T> x, Pack<T> y) {
-  return each_lane([](T a, T b) { return remainder(a, b); }, x, y);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> floor_divide(Pack<T> x, Pack<T> y) {
-  return each_lane([](T a, T b) { return floor_divide(a, b); }, x, y);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> floor(Pack<T> x) {
-  return hn::Floor(x.raw);
-}
-
-template <class T>
-SHEAF_INLINE Pack<T> ceil(Pack<T> x) {
-  return hn::Ceil(x.raw);
-}
+// The rarer functions, of one argument or two, go to the C library lane by lane.
+#define SHEAF_BY_LANE(name)                                                                  \
+  template <class T, class... Rest>                                                          \
+  SHEAF_INLINE Pack<T> name(Pack<T> x, Rest... rest) {                                       \
+    return each_lane([](auto... plain) { return scalar_math::name(plain...); }, x, rest...); \
+  }
+SHEAF_BY_LANE(sin)
+SHEAF_BY_LANE(cos)
+SHEAF_BY_LANE(log2)
+SHEAF_BY_LANE(log10)
+SHEAF_BY_LANE(erf)
+SHEAF_BY_LANE(erfc)
+SHEAF_BY_LANE(atan2)
+SHEAF_BY_LANE(pow)
+SHEAF_BY_LANE(remainder)
+SHEAF_BY_LANE(floor_divide)
+#undef SHEAF_BY_LANE
 
 template <class T>
 SHEAF_INLINE Pack<T> round(Pack<T> x) {
   // Highway's version for one lane adds 0.5, which is wrong just under a half.
   if constexpr (Pack<T>::lanes == 1)
-    return each_lane([](T a, T) { return round(a); }, x, x);
+    return each_lane([](T a) { return round(a); }, x);
   else
     return hn::Round(x.raw);
 }

@@ -1,14 +1,12 @@
 #include "core/jobs/kinds.h"
 
-#include "core/kernels/elementwise-inl.h"
-#include "core/kernels/fused-inl.h"
+#include "core/kernels/scalar_functors.h"
 
 namespace sheaf::detail {
 
 namespace {
 
 #define SHEAF_NAME(Functor, name) #name,
-constexpr const char* map_names[] = {SHEAF_MAP_OPS(SHEAF_NAME)};
 constexpr const char* fused_names[] = {SHEAF_FUSED_OPS(SHEAF_NAME)};
 #undef SHEAF_NAME
 constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin"};
@@ -19,7 +17,11 @@ constexpr const char* random_names[] = {"rand", "randn", "randint"};
 
 }  // namespace
 
-const char* name_of(MapOp op) { return map_names[static_cast<int>(op)]; }
+#define SHEAF_TRAITS(F, name) \
+  {#name, F::inputs, F::domain, {F::gradients.first, F::gradients.second, F::gradients.third}},
+constexpr MapTraits scalar_math::map_traits[] = {SHEAF_MAP_OPS(SHEAF_TRAITS)};
+#undef SHEAF_TRAITS
+
 const char* name_of(FusedOp op) { return fused_names[static_cast<int>(op)]; }
 const char* Reduce::name() const { return reduce_names[static_cast<int>(op)]; }
 const char* Gemm::name() const { return (bias.data ? biased_names : product_names)[static_cast<int>(activation)]; }

@@ -11,7 +11,7 @@
 
 #include "core/jobs/loop.h"
 #include "core/kernels/convert.h"
-#include "core/kernels/settings.h"
+#include "core/kernels/map_op.h"
 
 // clang-format off
 #define SHEAF_JOBS(X)                                                                                               \
@@ -21,7 +21,11 @@
 
 namespace sheaf::detail {
 
-const char* name_of(MapOp op);
+namespace scalar_math {
+extern const MapTraits map_traits[];
+}
+inline const MapTraits& traits_of(MapOp op) { return scalar_math::map_traits[static_cast<int>(op)]; }
+inline const char* name_of(MapOp op) { return traits_of(op).name; }
 const char* name_of(FusedOp op);
 
 /// Converts operands 1 and up to `compute`, applies the functor, and converts the result to operand 0's type. An input

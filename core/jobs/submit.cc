@@ -21,6 +21,12 @@ void RangeList::operator()(Use use, const Address& first, DType dtype, std::int6
   (*this)(use, first, dtype, {&count, 1}, &stride);
 }
 
+// These leave the CPU nothing to do, and the last two always name a GPU.
+void cpu::run(const Lend& /*job*/) {}
+void cpu::run(const Wait& /*job*/) {}
+void cpu::run(const Transfer& /*job*/) {}
+void cpu::run(const Replay& /*job*/) {}
+
 }  // namespace detail
 
 bool gpu::is_available() { return device_count() > 0; }

@@ -12,8 +12,8 @@ class AdamFunctor {
         mix1_(1 - rule.beta1),
         beta2_(rule.beta2),
         mix2_(1 - rule.beta2),
-        step_size_(lr / (1 - power(rule.beta1, step))),
-        correction2_(1 / std::sqrt(1 - power(rule.beta2, step))),
+        step_size_(lr / (1 - scalar_math::whole_power(rule.beta1, step))),
+        correction2_(1 / std::sqrt(1 - scalar_math::whole_power(rule.beta2, step))),
         eps_(rule.eps) {}
 
   SHEAF_INLINE void update(V& parameter, V gradient, V& exp_avg, V& exp_avg_sq) const {
@@ -24,15 +24,6 @@ class AdamFunctor {
   }
 
  private:
-  // By squaring: a few multiplications, where `pow` in double is slow on most GPUs.
-  static SHEAF_INLINE double power(double base, std::int64_t exponent) {
-    double product = 1;
-    for (; exponent != 0; exponent /= 2, base *= base) {
-      if (exponent % 2 != 0) product *= base;
-    }
-    return product;
-  }
-
   V shrink_, decay_, mix1_, beta2_, mix2_, step_size_, correction2_, eps_;
 };
 

@@ -29,17 +29,18 @@
 
 // These serve gradient rules.
 #define SHEAF_GRADIENT_OPS(X)                                                                                       \
-  X(DivGrad, div_grad) X(RemainderGrad, remainder_grad) X(PowBaseGrad, pow_base_grad)                               \
-  X(PowExponentGrad, pow_exponent_grad) X(AbsGrad, abs_grad) X(SquareGrad, square_grad)                             \
-  X(LerpWeightGrad, lerp_weight_grad) X(ReciprocalGrad, reciprocal_grad) X(SqrtGrad, sqrt_grad)                     \
-  X(RsqrtGrad, rsqrt_grad) X(Expm1Grad, expm1_grad) X(Log1pGrad, log1p_grad) X(SinGrad, sin_grad)                   \
-  X(CosGrad, cos_grad) X(Atan2YGrad, atan2_y_grad) X(Atan2XGrad, atan2_x_grad) X(TanhGrad, tanh_grad)               \
-  X(SigmoidGrad, sigmoid_grad) X(ReluGrad, relu_grad) X(LeakyReluGrad, leaky_relu_grad) X(EluGrad, elu_grad)        \
-  X(SiluGrad, silu_grad) X(SoftplusGrad, softplus_grad) X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le)          \
-  X(KeepIfLt, keep_if_lt) X(ClampGrad, clamp_grad) X(ClampLowGrad, clamp_low_grad)                                  \
-  X(ClampHighGrad, clamp_high_grad) X(LerpStartGrad, lerp_start_grad) X(NormalLocGrad, normal_loc_grad)             \
-  X(NormalScaleGrad, normal_scale_grad) X(AsinGrad, asin_grad) X(AcosGrad, acos_grad) X(AtanhGrad, atanh_grad)      \
-  X(ErfGrad, erf_grad) X(GeluGrad, gelu_grad) X(Log2Grad, log2_grad) X(Log10Grad, log10_grad)
+  X(ByFirst<Abs>, abs_grad) X(ByFirst<Square>, square_grad) X(ByFirst<Reciprocal>, reciprocal_grad)                 \
+  X(ByFirst<Sqrt>, sqrt_grad) X(ByFirst<Rsqrt>, rsqrt_grad) X(ByFirst<Expm1>, expm1_grad)                           \
+  X(ByFirst<Log1p>, log1p_grad) X(ByFirst<Sin>, sin_grad) X(ByFirst<Cos>, cos_grad) X(ByFirst<Tanh>, tanh_grad)     \
+  X(ByFirst<Sigmoid>, sigmoid_grad) X(ByFirst<Relu>, relu_grad) X(ByFirst<LeakyRelu>, leaky_relu_grad)              \
+  X(ByFirst<Elu>, elu_grad) X(ByFirst<Silu>, silu_grad) X(ByFirst<Softplus>, softplus_grad)                         \
+  X(ByFirst<Asin>, asin_grad) X(ByFirst<Acos>, acos_grad) X(ByFirst<Atanh>, atanh_grad) X(ByFirst<Erf>, erf_grad)   \
+  X(ByFirst<Gelu>, gelu_grad) X(ByFirst<Log2>, log2_grad) X(ByFirst<Log10>, log10_grad) X(BySecond<Div>, div_grad)  \
+  X(BySecond<Remainder>, remainder_grad) X(ByFirst<Pow>, pow_base_grad) X(BySecond<Pow>, pow_exponent_grad)         \
+  X(ByThird<Lerp>, lerp_weight_grad) X(ByFirst<Atan2>, atan2_y_grad) X(BySecond<Atan2>, atan2_x_grad)               \
+  X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) X(ByFirst<Clamp>, clamp_grad)          \
+  X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad) X(ByFirst<Lerp>, lerp_start_grad)           \
+  X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -52,9 +53,14 @@ enum class sheaf::detail::MapOp : std::uint8_t { SHEAF_MAP_OPS(SHEAF_ENUMERATOR)
 
 #ifdef SHEAF_TARGET
 
-#define SHEAF_VALUE  \
-  template <class V> \
-  static SHEAF_INLINE V value
+#define SHEAF_FORMULA(name) \
+  template <class V>        \
+  static SHEAF_INLINE V name
+#define SHEAF_VALUE SHEAF_FORMULA(value)
+/// For an op whose first input alone has a gradient: the name of the gradient's op, and what follows `g` in its call.
+#define SHEAF_GRADIENT(op, ...)                                                  \
+  static constexpr GradientRules gradients = {{MapOp::op, {grad, __VA_ARGS__}}}; \
+  SHEAF_FORMULA(by_first)
 
 namespace sheaf::detail::SHEAF_TARGET {
 
@@ -62,6 +68,19 @@ using enum Source;
 
 /// The result's gradient, unchanged.
 inline constexpr GradientRule pass = {MapOp::copy, {grad}};
+
+/// The gradient of one of a functor's inputs, as an op of its own.
+#define SHEAF_GRADIENT_OP(Name, input)                                           \
+  template <class Functor>                                                       \
+  struct Name : MapFunctor<Functor::gradients.input.arguments(), Domain::real> { \
+    template <class... V>                                                        \
+    static SHEAF_INLINE auto value(V... in) {                                    \
+      return Functor::by_##input(in...);                                         \
+    }                                                                            \
+  };
+SHEAF_GRADIENT_OP(ByFirst, first)
+SHEAF_GRADIENT_OP(BySecond, second)
+SHEAF_GRADIENT_OP(ByThird, third)
 
 template <class V, class Condition>
 SHEAF_INLINE V indicator(Condition condition) {
@@ -116,10 +135,7 @@ struct MulAdd : MapFunctor<3, Domain::numeric> {
 struct Div : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V a, V b) { return a / b; }
   static constexpr GradientRules gradients = {{MapOp::div, {grad, second}}, {MapOp::div_grad, {grad, first, second}}};
-};
-
-struct DivGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V a, V b) { return -g * (a / b / b); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -g * (a / b / b); }
 };
 
 struct FloorDivide : MapFunctor<2, Domain::numeric> {
@@ -129,24 +145,15 @@ struct FloorDivide : MapFunctor<2, Domain::numeric> {
 struct Remainder : MapFunctor<2, Domain::numeric> {
   SHEAF_VALUE(V a, V b) { return remainder(a, b); }
   static constexpr GradientRules gradients = {pass, {MapOp::remainder_grad, {grad, first, second}}};
-};
-
-struct RemainderGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V a, V b) { return -g * floor_divide(a, b); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -g * floor_divide(a, b); }
 };
 
 struct Pow : MapFunctor<2, Domain::numeric> {
   SHEAF_VALUE(V a, V b) { return pow(a, b); }
   static constexpr GradientRules gradients = {{MapOp::pow_base_grad, {grad, first, second}},
                                               {MapOp::pow_exponent_grad, {grad, first, second}}};
-};
-
-struct PowBaseGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V a, V b) { return select(b == V(0), V(0), g * b * pow(a, b - V(1))); }
-};
-
-struct PowExponentGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * pow(a, b) * log(a)); }
+  SHEAF_FORMULA(by_first)(V g, V a, V b) { return select(b == V(0), V(0), g * b * pow(a, b - V(1))); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * pow(a, b) * log(a)); }
 };
 
 struct Neg : MapFunctor<1, Domain::numeric> {
@@ -160,20 +167,12 @@ struct Sign : MapFunctor<1, Domain::any> {
 
 struct Abs : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return abs(x); }
-  static constexpr GradientRules gradients = {{MapOp::abs_grad, {grad, first}}};
-};
-
-struct AbsGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * Sign::value(x); }
+  SHEAF_GRADIENT(abs_grad, first)(V g, V x) { return g * Sign::value(x); }
 };
 
 struct Square : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return x * x; }
-  static constexpr GradientRules gradients = {{MapOp::square_grad, {grad, first}}};
-};
-
-struct SquareGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * (x + x); }
+  SHEAF_GRADIENT(square_grad, first)(V g, V x) { return g * (x + x); }
 };
 
 struct Floor : MapFunctor<1, Domain::numeric> {
@@ -193,43 +192,25 @@ struct Lerp : MapFunctor<3, Domain::real> {
   static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
                                               {MapOp::mul, {grad, third}},
                                               {MapOp::lerp_weight_grad, {grad, first, second}}};
-};
-
-struct LerpStartGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V w) { return g * (V(1) - w); }
-};
-
-struct LerpWeightGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V a, V b) { return g * (b - a); }
+  SHEAF_FORMULA(by_first)(V g, V w) { return g * (V(1) - w); }
+  SHEAF_FORMULA(by_third)(V g, V a, V b) { return g * (b - a); }
 };
 
 // Real functions
 
 struct Reciprocal : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return V(1) / x; }
-  static constexpr GradientRules gradients = {{MapOp::reciprocal_grad, {grad, result}}};
-};
-
-struct ReciprocalGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return -g * y * y; }
+  SHEAF_GRADIENT(reciprocal_grad, result)(V g, V y) { return -g * y * y; }
 };
 
 struct Sqrt : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return sqrt(x); }
-  static constexpr GradientRules gradients = {{MapOp::sqrt_grad, {grad, result}}};
-};
-
-struct SqrtGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return g / (y + y); }
+  SHEAF_GRADIENT(sqrt_grad, result)(V g, V y) { return g / (y + y); }
 };
 
 struct Rsqrt : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return V(1) / sqrt(x); }
-  static constexpr GradientRules gradients = {{MapOp::rsqrt_grad, {grad, result}}};
-};
-
-struct RsqrtGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return V(-0.5) * g * y * y * y; }
+  SHEAF_GRADIENT(rsqrt_grad, result)(V g, V y) { return V(-0.5) * g * y * y * y; }
 };
 
 struct Exp : MapFunctor<1, Domain::real> {
@@ -239,11 +220,7 @@ struct Exp : MapFunctor<1, Domain::real> {
 
 struct Expm1 : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return expm1(x); }
-  static constexpr GradientRules gradients = {{MapOp::expm1_grad, {grad, result}}};
-};
-
-struct Expm1Grad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return g * (y + V(1)); }
+  SHEAF_GRADIENT(expm1_grad, result)(V g, V y) { return g * (y + V(1)); }
 };
 
 struct Log : MapFunctor<1, Domain::real> {
@@ -253,154 +230,88 @@ struct Log : MapFunctor<1, Domain::real> {
 
 struct Log1p : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return log1p(x); }
-  static constexpr GradientRules gradients = {{MapOp::log1p_grad, {grad, first}}};
-};
-
-struct Log1pGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g / (x + V(1)); }
+  SHEAF_GRADIENT(log1p_grad, first)(V g, V x) { return g / (x + V(1)); }
 };
 
 struct Log2 : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return log2(x); }
-  static constexpr GradientRules gradients = {{MapOp::log2_grad, {grad, first}}};
-};
-
-struct Log2Grad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g / (x * V(0.69314718055994531)); }
+  SHEAF_GRADIENT(log2_grad, first)(V g, V x) { return g / (x * V(0.69314718055994531)); }
 };
 
 struct Log10 : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return log10(x); }
-  static constexpr GradientRules gradients = {{MapOp::log10_grad, {grad, first}}};
-};
-
-struct Log10Grad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g / (x * V(2.3025850929940457)); }
+  SHEAF_GRADIENT(log10_grad, first)(V g, V x) { return g / (x * V(2.3025850929940457)); }
 };
 
 struct Sin : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return sin(x); }
-  static constexpr GradientRules gradients = {{MapOp::sin_grad, {grad, first}}};
-};
-
-struct SinGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * cos(x); }
+  SHEAF_GRADIENT(sin_grad, first)(V g, V x) { return g * cos(x); }
 };
 
 struct Cos : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return cos(x); }
-  static constexpr GradientRules gradients = {{MapOp::cos_grad, {grad, first}}};
-};
-
-struct CosGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return -g * sin(x); }
+  SHEAF_GRADIENT(cos_grad, first)(V g, V x) { return -g * sin(x); }
 };
 
 struct Atan2 : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V y, V x) { return atan2(y, x); }
   static constexpr GradientRules gradients = {{MapOp::atan2_y_grad, {grad, first, second}},
                                               {MapOp::atan2_x_grad, {grad, first, second}}};
-};
-
-struct Atan2YGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V y, V x) { return g * x / (x * x + y * y); }
-};
-
-struct Atan2XGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V y, V x) { return -g * y / (x * x + y * y); }
+  SHEAF_FORMULA(by_first)(V g, V y, V x) { return g * x / (x * x + y * y); }
+  SHEAF_FORMULA(by_second)(V g, V y, V x) { return -g * y / (x * x + y * y); }
 };
 
 struct Asin : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return atan2(x, sqrt((V(1) - x) * (V(1) + x))); }
-  static constexpr GradientRules gradients = {{MapOp::asin_grad, {grad, first}}};
-};
-
-struct AsinGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g / sqrt((V(1) - x) * (V(1) + x)); }
+  SHEAF_GRADIENT(asin_grad, first)(V g, V x) { return g / sqrt((V(1) - x) * (V(1) + x)); }
 };
 
 struct Acos : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return atan2(sqrt((V(1) - x) * (V(1) + x)), x); }
-  static constexpr GradientRules gradients = {{MapOp::acos_grad, {grad, first}}};
-};
-
-struct AcosGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return -AsinGrad::value(g, x); }
+  SHEAF_GRADIENT(acos_grad, first)(V g, V x) { return -Asin::by_first(g, x); }
 };
 
 struct Atanh : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return V(0.5) * (log1p(x) - log1p(-x)); }
-  static constexpr GradientRules gradients = {{MapOp::atanh_grad, {grad, first}}};
-};
-
-struct AtanhGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g / ((V(1) - x) * (V(1) + x)); }
+  SHEAF_GRADIENT(atanh_grad, first)(V g, V x) { return g / ((V(1) - x) * (V(1) + x)); }
 };
 
 struct Erf : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return erf(x); }
-  static constexpr GradientRules gradients = {{MapOp::erf_grad, {grad, first}}};
-};
-
-/// The constant is 2 / sqrt(pi).
-struct ErfGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * V(1.1283791670955126) * exp(-x * x); }
+  /// The constant is 2 / sqrt(pi).
+  SHEAF_GRADIENT(erf_grad, first)(V g, V x) { return g * V(1.1283791670955126) * exp(-x * x); }
 };
 
 // Activations
 
 struct Tanh : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return tanh(x); }
-  static constexpr GradientRules gradients = {{MapOp::tanh_grad, {grad, result}}};
-};
-
-struct TanhGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return g * (V(1) - y * y); }
+  SHEAF_GRADIENT(tanh_grad, result)(V g, V y) { return g * (V(1) - y * y); }
 };
 
 struct Sigmoid : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return logistic(x); }
-  static constexpr GradientRules gradients = {{MapOp::sigmoid_grad, {grad, result}}};
-};
-
-struct SigmoidGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return g * y * (V(1) - y); }
+  SHEAF_GRADIENT(sigmoid_grad, result)(V g, V y) { return g * y * (V(1) - y); }
 };
 
 struct Relu : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return select(x < V(0), V(0), x); }
-  static constexpr GradientRules gradients = {{MapOp::relu_grad, {grad, result}}};
-};
-
-struct ReluGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V y) { return select(y <= V(0), V(0), g); }
+  SHEAF_GRADIENT(relu_grad, result)(V g, V y) { return select(y <= V(0), V(0), g); }
 };
 
 struct LeakyRelu : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V x, V slope) { return select(x > V(0), x, x * slope); }
-  static constexpr GradientRules gradients = {{MapOp::leaky_relu_grad, {grad, first, second}}};
-};
-
-struct LeakyReluGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V x, V slope) { return select(x > V(0), g, g * slope); }
+  SHEAF_GRADIENT(leaky_relu_grad, first, second)(V g, V x, V slope) { return select(x > V(0), g, g * slope); }
 };
 
 struct Elu : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V x, V alpha) { return select(x > V(0), x, alpha * expm1(x)); }
-  static constexpr GradientRules gradients = {{MapOp::elu_grad, {grad, first, second}}};
-};
-
-struct EluGrad : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V g, V x, V alpha) { return select(x > V(0), g, g * alpha * exp(x)); }
+  SHEAF_GRADIENT(elu_grad, first, second)(V g, V x, V alpha) { return select(x > V(0), g, g * alpha * exp(x)); }
 };
 
 struct Silu : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return x * logistic(x); }
-  static constexpr GradientRules gradients = {{MapOp::silu_grad, {grad, first}}};
-};
-
-struct SiluGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) {
+  SHEAF_GRADIENT(silu_grad, first)(V g, V x) {
     const V s = logistic(x);
     return g * s * (V(1) + x * (V(1) - s));
   }
@@ -414,21 +325,15 @@ SHEAF_INLINE V normal_cdf(V x) {
 
 struct Gelu : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return x * normal_cdf(x); }
-  static constexpr GradientRules gradients = {{MapOp::gelu_grad, {grad, first}}};
-};
-
-/// The constant is 1 / sqrt(2 pi).
-struct GeluGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * (normal_cdf(x) + x * V(0.39894228040143268) * exp(V(-0.5) * x * x)); }
+  /// The constant is 1 / sqrt(2 pi).
+  SHEAF_GRADIENT(gelu_grad, first)(V g, V x) {
+    return g * (normal_cdf(x) + x * V(0.39894228040143268) * exp(V(-0.5) * x * x));
+  }
 };
 
 struct Softplus : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return softplus(x); }
-  static constexpr GradientRules gradients = {{MapOp::softplus_grad, {grad, first}}};
-};
-
-struct SoftplusGrad : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V g, V x) { return g * logistic(x); }
+  SHEAF_GRADIENT(softplus_grad, first)(V g, V x) { return g * logistic(x); }
 };
 
 // Selection
@@ -475,18 +380,9 @@ struct Clamp : MapFunctor<3, Domain::any> {
   static constexpr GradientRules gradients = {{MapOp::clamp_grad, {grad, first, second, third}},
                                               {MapOp::clamp_low_grad, {grad, first, second, third}},
                                               {MapOp::clamp_high_grad, {grad, first, second, third}}};
-};
-
-struct ClampGrad : MapFunctor<4, Domain::real> {
-  SHEAF_VALUE(V g, V x, V low, V high) { return select(x >= low && x <= high, g, V(0)); }
-};
-
-struct ClampLowGrad : MapFunctor<4, Domain::real> {
-  SHEAF_VALUE(V g, V x, V low, V high) { return select(x < low && low < high, g, V(0)); }
-};
-
-struct ClampHighGrad : MapFunctor<4, Domain::real> {
-  SHEAF_VALUE(V g, V x, V low, V high) { return select(x > high || high < low, g, V(0)); }
+  SHEAF_FORMULA(by_first)(V g, V x, V low, V high) { return select(x >= low && x <= high, g, V(0)); }
+  SHEAF_FORMULA(by_second)(V g, V x, V low, V high) { return select(x < low && low < high, g, V(0)); }
+  SHEAF_FORMULA(by_third)(V g, V x, V low, V high) { return select(x > high || high < low, g, V(0)); }
 };
 
 struct Where : MapFunctor<3, Domain::any> {
@@ -552,14 +448,8 @@ struct NormalLogProb : MapFunctor<3, Domain::real> {
   static constexpr GradientRules gradients = {{MapOp::normal_loc_grad, {grad, second, first, third}},
                                               {MapOp::normal_loc_grad, {grad, first, second, third}},
                                               {MapOp::normal_scale_grad, {grad, first, second, third}}};
-};
-
-struct NormalLocGrad : MapFunctor<4, Domain::real> {
-  SHEAF_VALUE(V g, V x, V loc, V scale) { return g * ((x - loc) / scale) / scale; }
-};
-
-struct NormalScaleGrad : MapFunctor<4, Domain::real> {
-  SHEAF_VALUE(V g, V x, V loc, V scale) {
+  SHEAF_FORMULA(by_second)(V g, V x, V loc, V scale) { return g * ((x - loc) / scale) / scale; }
+  SHEAF_FORMULA(by_third)(V g, V x, V loc, V scale) {
     const V z = (x - loc) / scale;
     return g * (z * z - V(1)) / scale;
   }
@@ -580,6 +470,9 @@ SHEAF_INLINE V evaluate(const V* in) {
 
 }  // namespace sheaf::detail::SHEAF_TARGET
 
+#undef SHEAF_FORMULA
 #undef SHEAF_VALUE
+#undef SHEAF_GRADIENT
+#undef SHEAF_GRADIENT_OP
 
 #endif  // SHEAF_TARGET

@@ -57,11 +57,11 @@ struct LstmCell {
 struct LstmCellGrad {
   SHEAF_APPLY(5, 7) {
     const LstmStep<V> step(in);
-    const V dh = in[5], dc = in[6] + TanhGrad::value(dh * step.o, step.tanh_c);
-    out[0] = SigmoidGrad::value(dc * step.g, step.i);
-    out[1] = SigmoidGrad::value(dc * in[4], step.f);
-    out[2] = TanhGrad::value(dc * step.i, step.g);
-    out[3] = SigmoidGrad::value(dh * step.tanh_c, step.o);
+    const V dh = in[5], dc = in[6] + Tanh::by_first(dh * step.o, step.tanh_c);
+    out[0] = Sigmoid::by_first(dc * step.g, step.i);
+    out[1] = Sigmoid::by_first(dc * in[4], step.f);
+    out[2] = Tanh::by_first(dc * step.i, step.g);
+    out[3] = Sigmoid::by_first(dh * step.tanh_c, step.o);
     out[4] = dc * step.f;
   }
 };
@@ -85,9 +85,9 @@ struct GruCell {
 struct GruCellGrad {
   SHEAF_APPLY(7, 8) {
     const GruStep<V> step(in);
-    const V dh = in[7], dn = TanhGrad::value(dh * (V(1) - step.z), step.n);
-    out[0] = out[3] = SigmoidGrad::value(dn * in[5], step.r);
-    out[1] = out[4] = SigmoidGrad::value(dh * (in[6] - step.n), step.z);
+    const V dh = in[7], dn = Tanh::by_first(dh * (V(1) - step.z), step.n);
+    out[0] = out[3] = Sigmoid::by_first(dn * in[5], step.r);
+    out[1] = out[4] = Sigmoid::by_first(dh * (in[6] - step.n), step.z);
     out[2] = dn;
     out[5] = dn * step.r;
     out[6] = dh * step.z;
@@ -131,7 +131,7 @@ struct TanhNormalSample {
 struct TanhNormalSampleGrad {
   SHEAF_APPLY(2, 7) {
     const V y = tanh(in[0] + in[1] * in[2]), half = V(0.5) * (in[4] - in[3]);
-    out[0] = TanhGrad::value(in[5] * half, y) + in[6] * (y + y);
+    out[0] = Tanh::by_first(in[5] * half, y) + in[6] * (y + y);
     out[1] = out[0] * in[2] - in[6] / in[1];
   }
 };
@@ -160,8 +160,8 @@ struct TanhNormalLogProb {
 struct TanhNormalLogProbGrad {
   SHEAF_APPLY(3, 7) {
     const Unsquashed<V> x(in);
-    out[1] = NormalLocGrad::value(in[6], x.u, in[1], in[2]);
-    out[2] = NormalScaleGrad::value(in[6], x.u, in[1], in[2]);
+    out[1] = NormalLogProb::by_second(in[6], x.u, in[1], in[2]);
+    out[2] = NormalLogProb::by_third(in[6], x.u, in[1], in[2]);
     out[0] = select(x.y == x.given, (in[6] * (x.y + x.y) - out[1]) / ((V(1) - x.y) * (V(1) + x.y) * x.half), V(0));
   }
 };

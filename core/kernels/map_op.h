@@ -2,6 +2,7 @@
 
 // What an element-wise functor says about itself, besides its arithmetic.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/kernels/portable.h"
@@ -25,12 +26,24 @@ enum class Source : std::uint8_t { unused, grad, result, first, second, third, z
 /// The gradient of one input, as another element-wise op. Only the sources that it names are saved. An input without
 /// a rule has a gradient of zero.
 struct GradientRule {
+  constexpr int arguments() const {
+    return static_cast<int>(std::find(from, from + max_map_inputs, Source::unused) - from);
+  }
+
   MapOp op{};
   Source from[max_map_inputs] = {};
 };
 
 struct GradientRules {
   GradientRule first = {}, second = {}, third = {};
+};
+
+/// A functor's own account of itself, for code that has only its MapOp.
+struct MapTraits {
+  const char* name;
+  int inputs;
+  Domain domain;
+  GradientRule gradients[max_map_inputs];
 };
 
 template <int Inputs, Domain TypeDomain>

@@ -26,42 +26,28 @@ struct SumSquaresFold : SumFold {
   }
 };
 
-// These start at infinity, not at the lowest finite number, so that the maximum of a fully masked row stays -inf.
-struct MaxFold : SumFold {
+template <bool IsMax>
+struct ExtremeFold : SumFold {
+  /// An infinity, not the last finite number, so that the maximum of a fully masked row stays -inf.
   template <class T>
   static SHEAF_INLINE T identity() {
     if constexpr (std::integral<T>)
-      return INT64_MIN;
+      return IsMax ? INT64_MIN : INT64_MAX;
     else
-      return -static_cast<T>(INFINITY);
+      return static_cast<T>(IsMax ? -INFINITY : INFINITY);
   }
   template <class V>
   static SHEAF_INLINE V combine(V a, V b) {
-    return larger(a, b);
+    return IsMax ? larger(a, b) : smaller(a, b);
   }
-  /// For argmax: whether `a` is strictly ahead of `b`. Of two that tie, the earlier wins.
+  /// For argmax and argmin: whether `a` is strictly ahead of `b`. Of two that tie, the earlier wins.
   template <class T>
   static SHEAF_INLINE bool beats(T a, T b) {
-    return a > b || (a != a && b == b);
+    return (IsMax ? a > b : a < b) || (a != a && b == b);
   }
 };
 
-struct MinFold : SumFold {
-  template <class T>
-  static SHEAF_INLINE T identity() {
-    if constexpr (std::integral<T>)
-      return INT64_MAX;
-    else
-      return static_cast<T>(INFINITY);
-  }
-  template <class V>
-  static SHEAF_INLINE V combine(V a, V b) {
-    return smaller(a, b);
-  }
-  template <class T>
-  static SHEAF_INLINE bool beats(T a, T b) {
-    return a < b || (a != a && b == b);
-  }
-};
+using MaxFold = ExtremeFold<true>;
+using MinFold = ExtremeFold<false>;
 
 }  // namespace sheaf::detail::SHEAF_TARGET

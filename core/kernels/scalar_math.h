@@ -10,8 +10,8 @@
 
 namespace sheaf::detail::scalar_math {
 
-using std::atan2, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::log, std::log10, std::log1p, std::log2,
-    std::sin, std::sqrt, std::tanh;
+using std::atan2, std::ceil, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::floor, std::log, std::log10,
+    std::log1p, std::log2, std::pow, std::sin, std::sqrt, std::tanh;
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T>;
@@ -28,13 +28,18 @@ SHEAF_INLINE std::int64_t floor(std::int64_t x) { return x; }
 SHEAF_INLINE std::int64_t ceil(std::int64_t x) { return x; }
 SHEAF_INLINE std::int64_t round(std::int64_t x) { return x; }
 
-SHEAF_INLINE std::int64_t pow(std::int64_t base, std::int64_t exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  std::int64_t result = 1;
+/// By squaring: a few multiplications, where `pow` in double is slow on most GPUs. The exponent's sign is ignored.
+template <Plain T>
+SHEAF_INLINE T whole_power(T base, std::int64_t exponent) {
+  T result = 1;
   for (; exponent != 0; exponent /= 2, base *= base) {
     if (exponent % 2 != 0) result *= base;
   }
   return result;
+}
+
+SHEAF_INLINE std::int64_t pow(std::int64_t base, std::int64_t exponent) {
+  return exponent < 0 && base != 1 && base != -1 ? 0 : whole_power(base, exponent);
 }
 
 // The hardware traps on a divisor of 0, and on the lowest integer over -1.
@@ -53,23 +58,8 @@ SHEAF_INLINE T abs(T x) {
 }
 
 template <std::floating_point T>
-SHEAF_INLINE T floor(T x) {
-  return std::floor(x);
-}
-
-template <std::floating_point T>
-SHEAF_INLINE T ceil(T x) {
-  return std::ceil(x);
-}
-
-template <std::floating_point T>
 SHEAF_INLINE T round(T x) {
   return std::rint(x);
-}
-
-template <std::floating_point T>
-SHEAF_INLINE T pow(T base, T exponent) {
-  return std::pow(base, exponent);
 }
 
 template <std::floating_point T>

@@ -44,7 +44,7 @@ struct ScaleFunctor {
     else if constexpr (Mapping == ScaleMapping::expln)
       return select(x <= V(0), g * exp(x), g / (x + V(1)));
     else if constexpr (Mapping == ScaleMapping::relu)
-      return ReluGrad::value(g, x);
+      return Relu::by_first(g, x);
     else
       return g;
   }

@@ -48,7 +48,7 @@ class Cutter {
   std::int64_t position_ = 0;
 };
 
-void copy_parts(const TensorImpl& whole, std::span<const Tensor> tensors, int axis, Parts parts, RowCopier& copier) {
+void copy_parts(const TensorImpl& whole, const auto& tensors, int axis, Parts parts, RowCopier& copier) {
   if (whole.numel == 0) return;
   const std::int64_t row_bytes =
       whole.shape[axis] * whole.strides[axis] * static_cast<std::int64_t>(element_size(whole.dtype));
@@ -103,7 +103,8 @@ std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts part
 
 }  // namespace
 
-Tensor detail::join(const char* op, std::span<const Tensor> tensors, int dim, Parts parts, RowCopier& copier) {
+template <class Part>
+Tensor detail::join(const char* op, std::span<const Part> tensors, int dim, Parts parts, RowCopier& copier) {
   if (tensors.empty()) fail("{}: needs at least one tensor", op);
   const TensorImpl& first = impl(tensors[0]);
   const bool has_axis = parts == Parts::have_axis;
@@ -137,6 +138,9 @@ Tensor detail::join(const char* op, std::span<const Tensor> tensors, int dim, Pa
   recording.output(result);
   return result;
 }
+
+template Tensor detail::join(const char*, std::span<const std::reference_wrapper<const Tensor>>, int, Parts,
+                             RowCopier&);
 
 Tensor cat(const std::vector<Tensor>& tensors, int dim) { return join_now("cat", tensors, dim, Parts::have_axis); }
 Tensor cat(std::initializer_list<Tensor> tensors, int dim) { return join_now("cat", tensors, dim, Parts::have_axis); }

@@ -7,7 +7,6 @@
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/kernels/convert.h"
-#include "core/kernels/scalar_functors.h"
 #include "core/ops/checks.h"
 #include "core/tensor/replica.h"
 #include "sheaf/ops.h"
@@ -16,23 +15,6 @@ namespace sheaf::detail {
 namespace {
 
 using Operands = std::span<const Operand>;
-
-struct OpInfo {
-  const char* name;
-  Domain domain;
-  GradientRule gradients[max_map_inputs];
-};
-
-template <class Functor>
-constexpr OpInfo describe(const char* name) {
-  return {name, Functor::domain, {Functor::gradients.first, Functor::gradients.second, Functor::gradients.third, {}}};
-}
-
-#define SHEAF_DESCRIBE(Functor, name) describe<scalar_math::Functor>(#name),
-constexpr OpInfo op_table[] = {SHEAF_MAP_OPS(SHEAF_DESCRIBE)};
-#undef SHEAF_DESCRIBE
-
-const OpInfo& info(MapOp op) { return op_table[static_cast<int>(op)]; }
 
 /// What a call works out before it touches any memory.
 struct Plan {
@@ -95,7 +77,7 @@ Scalar rounded_to(DType dtype, Scalar number) {
 
 void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) {
   if (out.numel == 0) return;
-  const bool rounds = info(op).domain == Domain::test && is_floating_point(plan.common);
+  const bool rounds = traits_of(op).domain == Domain::test && is_floating_point(plan.common);
   Map job{op, compute_type(plan.common), Loop(plan.device, plan.shape)};
   out.add_to(job.loop);
   for (const Operand& input : inputs) {
@@ -113,12 +95,19 @@ void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) 
 
 Tensor map_span(MapOp op, Operands inputs);
 
-/// Runs an op's gradient rules. `Kept` holds the inputs and the result, or nothing when no rule reads them.
-template <class Kept>
+/// Where a rule keeps a source: the result is in slot 0, and the inputs follow it. -1 if it needs no keeping.
+int slot_of(Source source) {
+  return source >= Source::result && source <= Source::third
+             ? static_cast<int>(source) - static_cast<int>(Source::result)
+             : -1;
+}
+
+/// Runs an op's gradient rules. One with no slots holds nothing, and so serves any number of passes.
+template <std::size_t Slots>
 struct MapRule {
   MapOp op;
   int inputs;
-  Kept kept;
+  std::array<SavedOperand, Slots> kept = {};
 
   void operator()(Backward& pass) const {
     for (int i = 0; i < inputs; ++i) {
@@ -127,46 +116,27 @@ struct MapRule {
   }
 
   Tensor gradient(const Backward& pass, int input) const {
-    const GradientRule& rule = info(op).gradients[input];
+    const GradientRule& rule = traits_of(op).gradients[input];
     if (rule.from[0] == Source::unused) return zeros_like(pass.grad());
     if (rule.op == MapOp::copy) return pass.grad();
     std::array<Operand, max_map_inputs> arguments = {0, 0, 0, 0};
     std::size_t count = 0;
     for (; count < arguments.size() && rule.from[count] != Source::unused; ++count) {
-      const Source source = rule.from[count];
-      if (source != Source::zero)
-        arguments[count] = source == Source::grad ? Operand(pass.grad()) : kept.get(pass, source);
+      if (rule.from[count] == Source::grad) arguments[count] = pass.grad();
+      if (const int slot = slot_of(rule.from[count]); Slots > 0 && slot >= 0)
+        arguments[count] = pass.unpack(kept.data()[slot]);
     }
     return map_span(rule.op, {arguments.data(), count});
   }
 };
 
-struct KeptNothing {
-  static Operand get(const Backward& /*pass*/, Source /*source*/) { return 0; }
-};
-
-struct KeptSources {
-  static constexpr int count = 4;
-  /// -1 for a source that needs no keeping. The result is slot 0, and the inputs follow it.
-  static int slot(Source source) {
-    return source >= Source::result && source <= Source::third
-               ? static_cast<int>(source) - static_cast<int>(Source::result)
-               : -1;
+template <std::size_t Slots>
+void attach(MapOp op, const Tensor& result, Operands inputs, unsigned slots) {
+  MapRule<Slots> rule = {op, static_cast<int>(inputs.size())};
+  for (std::size_t slot = 0; slot != Slots; ++slot) {
+    if ((slots >> slot & 1) != 0) rule.kept[slot] = SavedOperand(slot == 0 ? Operand(result) : inputs[slot - 1]);
   }
-
-  Operand get(const Backward& pass, Source source) const {
-    const Tensor& tensor = pass.unpack(tensors[slot(source)]);
-    return tensor.defined() ? Operand(tensor) : Operand(numbers[slot(source)]);
-  }
-
-  Saved tensors[count];
-  Scalar numbers[count];
-};
-
-template <class Kept>
-void attach(MapOp op, const Tensor& result, Operands inputs, Kept kept) {
-  Recording recording(info(op).name, inputs.size(),
-                      MapRule<Kept>{op, static_cast<int>(inputs.size()), std::move(kept)});
+  Recording recording(name_of(op), inputs.size(), std::move(rule));
   const Tensor no_tensor;
   for (const Operand& input : inputs) recording.input(input.tensor() != nullptr ? *input.tensor() : no_tensor);
   recording.output(result);
@@ -176,19 +146,11 @@ void record_map(MapOp op, const Tensor& result, Operands inputs) {
   unsigned slots = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].tensor() == nullptr || !impl(*inputs[i].tensor()).requires_grad) continue;
-    for (const Source source : info(op).gradients[i].from) {
-      if (KeptSources::slot(source) >= 0) slots |= 1U << KeptSources::slot(source);
+    for (const Source source : traits_of(op).gradients[i].from) {
+      if (slot_of(source) >= 0) slots |= 1U << slot_of(source);
     }
   }
-  if (slots == 0) return attach(op, result, inputs, KeptNothing());
-  KeptSources kept;
-  for (std::size_t slot = 0; slot < KeptSources::count; ++slot) {
-    if ((slots >> slot & 1) == 0) continue;
-    const Operand source = slot == 0 ? Operand(result) : inputs[slot - 1];
-    kept.numbers[slot] = source.number();
-    if (source.tensor() != nullptr) kept.tensors[slot] = Saved(*source.tensor());
-  }
-  attach(op, result, inputs, std::move(kept));
+  (slots == 0 ? attach<0> : attach<max_map_inputs>)(op, result, inputs, slots);
 }
 
 /// The usual call has contiguous real tensors of one shape, type and device, and perhaps numbers. Nothing then needs
@@ -206,7 +168,7 @@ const TensorImpl* usual_form(MapOp op, Operands inputs, bool& requires_grad) {
     }
     requires_grad |= tensor.requires_grad;
   }
-  return first != nullptr && first->numel > 0 && is_floating_point(first->dtype) && info(op).domain != Domain::test
+  return first != nullptr && first->numel > 0 && is_floating_point(first->dtype) && traits_of(op).domain != Domain::test
              ? first
              : nullptr;
 }
@@ -227,7 +189,7 @@ Tensor map_span(MapOp op, Operands inputs) {
     if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
     return result;
   }
-  const Plan plan = make_plan(info(op).name, info(op).domain, inputs);
+  const Plan plan = make_plan(name_of(op), traits_of(op).domain, inputs);
   Tensor result = allocate(plan.shape, plan.result, plan.device);
   launch(op, plan, impl(result), inputs);
   if (plan.wants_grad) record_map(op, result, inputs);
@@ -238,7 +200,7 @@ int category(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == DTyp
 
 Plan plan_in_place(const char* name, MapOp op, Operands inputs) {
   const TensorImpl& self = impl(*inputs[0].tensor());
-  Plan plan = make_plan(name, info(op).domain, inputs);
+  Plan plan = make_plan(name, traits_of(op).domain, inputs);
   if (plan.device != self.device) refuse_devices(name, self.device, plan.device);
   if (plan.shape != self.shape) fail("{}: a result of shape {} does not fit in {}", name, plan.shape, self.shape);
   if (category(plan.result) > category(self.dtype)) {

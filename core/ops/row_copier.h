@@ -31,7 +31,7 @@ class RowCopier {
   void add(Device device, const RowCopy& copy) {
     if (copy.rows == 0 || copy.bytes == 0) return;
     if (device != device_ || copies_.size() == copies_.capacity()) start(device);
-    copies_.push_back(copy);
+    copies_.emplace_back() = copy;  // `push_back` would build it on the stack first.
   }
   void flush();
 

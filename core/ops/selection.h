@@ -13,6 +13,11 @@ void check_positions(const char* op, const Tensor& positions, std::int64_t size,
 /// For classes, which do not count from the end: checks as above, and makes a negative one out of range.
 Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t count);
 
+struct Choice {
+  int axis;
+  Tensor positions;
+};
+
 /// Relates a dense tensor of shape `shape` to an indexed one: each dense axis either walks along an indexed axis or
 /// only along the tensors of positions, which choose the coordinate on the other indexed axes.
 class Selection {
@@ -35,11 +40,6 @@ class Selection {
 
  private:
   class Kept;
-
-  struct Choice {
-    int axis;
-    Tensor positions;
-  };
 
   const char* op_;
   Shape shape_, walks_;

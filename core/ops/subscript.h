@@ -23,11 +23,6 @@ class Subscript {
   Selection selection(const TensorImpl& viewed) const;
 
  private:
-  struct Choice {
-    int axis;
-    Tensor positions;
-  };
-
   void choose_by_mask(const Tensor& mask, const Shape& covered);
   /// Works out a Selection's two shapes, and returns how many axes follow those of the tensors.
   int arrange(Shape& shape, Shape& walks) const;

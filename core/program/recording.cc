@@ -17,33 +17,6 @@ std::vector<Tensor> tensors_of(const TensorDict& td) {
   return tensors;
 }
 
-bool has_same_form(const Value& a, const Value& b);
-
-bool has_same_form(const Dict& a, const Dict& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                    [](const Item& x, const Item& y) { return x.key == y.key && has_same_form(x.value, y.value); });
-}
-
-bool has_same_form(const TensorDict& a, const TensorDict& b) {
-  return a.batch_size() == b.batch_size() && has_same_form(entries_of(a), entries_of(b));
-}
-
-/// Whether the two differ in nothing but the elements and the places of their tensors.
-bool has_same_form(const Value& a, const Value& b) {
-  if (std::string_view(a.type_name()) != b.type_name() || ValueAccess::is_per_row(a) != ValueAccess::is_per_row(b))
-    return false;
-  if (const auto* x = a.get_if<Tensor>()) {
-    const Tensor& y = *b.get_if<Tensor>();
-    return x->dtype() == y.dtype() && x->shape() == y.shape();
-  }
-  if (const auto* td = a.get_if<TensorDict>()) return has_same_form(*td, *b.get_if<TensorDict>());
-  if (const auto* dict = a.get_if<Dict>()) return has_same_form(*dict, *b.get_if<Dict>());
-  const Sequence *mine = sequence_of(a), *theirs = sequence_of(b);
-  if (mine == nullptr) return is_identical(a, b);
-  return std::equal(mine->begin(), mine->end(), theirs->begin(), theirs->end(),
-                    [](const Value& x, const Value& y) { return has_same_form(x, y); });
-}
-
 }  // namespace
 
 StepRecording::StepRecording(Device device, const TensorDict& td)
@@ -54,7 +27,7 @@ StepRecording::StepRecording(Device device, const TensorDict& td)
       trace_(device) {}
 
 bool StepRecording::serves(const TensorDict& td) const {
-  return is_grad_enabled_ == is_grad_enabled() && has_same_form(form_, td) && trace_.applies_now();
+  return is_grad_enabled_ == is_grad_enabled() && are_alike(form_, td, Likeness::form) && trace_.applies_now();
 }
 
 void StepRecording::check_aliases(const TensorDict& td) const {
@@ -96,7 +69,7 @@ std::string StepRecording::call(const Function& function) {
     TensorDict td = map_tensors(form_, [](const Tensor& x) { return detach(x); });
     const std::vector<Tensor> handles = tensors_of(td);
     {
-      const ContextScope scope(trace_);
+      const Watch watch(trace_);
       function(td);
     }
     origins_.clear();

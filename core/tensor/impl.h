@@ -87,7 +87,7 @@ TensorImpl& local_copy(TensorImpl& source);
 TensorImpl& look_at(const Tensor& tensor);
 
 /// The way in to a tensor. Since every op comes through here, every op sees a replica's own parameters.
-inline TensorImpl& impl(const Tensor& tensor) {
+SHEAF_INLINE TensorImpl& impl(const Tensor& tensor) {
   TensorImpl* pointer = TensorAccess::pointer(tensor);
   // An empty tensor shapes an op's result, and yet is in no job.
   if (pointer == nullptr || pointer->numel == 0) [[unlikely]]

@@ -89,10 +89,6 @@ class Joiner {
     return ValueAccess::make(std::move(entries), batch_size);
   }
 
-  Tensor join_tensors(std::span<const Tensor> tensors) {
-    return detail::join(op_, tensors, axis_, stacks_ ? Parts::lack_axis : Parts::have_axis, copier_);
-  }
-
   void refuse_keys(const PoolVector<const TensorDict*>& parts, std::size_t i, const Trail& trail) const {
     require_same_keys(op_, trail, *parts[0], "part 0", *parts[i], fmt::format("part {}", i));
   }
@@ -113,11 +109,12 @@ class Joiner {
 
   Value join_entry(const PoolVector<const TensorDict*>& parts, const PoolVector<const Value*>& values,
                    const Trail& trail) {
-    PoolVector<Tensor> tensors;
-    tensors.reserve(values.size());
     if (values[0]->is<Tensor>()) {
-      for (const Value* value : values) tensors.push_back(*value->get_if<Tensor>());
-      return at_key(trail, [&] { return join_tensors(tensors); });
+      PoolVector<std::reference_wrapper<const Tensor>> leaves;
+      leaves.reserve(values.size());
+      for (const Value* value : values) leaves.emplace_back(*value->get_if<Tensor>());
+      const Parts kind = stacks_ ? Parts::lack_axis : Parts::have_axis;
+      return at_key(trail, [&] { return detail::join(op_, std::span(std::as_const(leaves)), axis_, kind, copier_); });
     }
     if (values[0]->is<TensorDict>()) {
       PoolVector<const TensorDict*> children;
@@ -129,13 +126,12 @@ class Joiner {
     if (!ValueAccess::is_per_row(*values[0]) && std::all_of(values.begin(), values.end(), is_as_first))
       return *values[0];
     List rows;
+    std::vector<Tensor> tensors;
     for (std::size_t i = 0; i < parts.size(); ++i) {
       tensors.push_back(row_numbers(parts[i]->batch_size()) + rows.size());
       for (const Value& row : rows_of(*parts[i], *values[i])) rows.push_back(row);
     }
-    const Tensor numbers = join_tensors(tensors);
-    copier_.flush();
-    return pick_rows(rows, numbers);
+    return pick_rows(rows, stacks_ ? stack(tensors, axis_) : cat(tensors, axis_));
   }
 
   const char* op_;

@@ -84,7 +84,7 @@ void insert_at(const char* op, TensorDict& td, std::string_view path, Value&& va
 }
 
 /// The node that holds, or would hold, the last name of `path`. Leaves that name in `path`. Null if there is none.
-const TensorDict* find_owner(const TensorDict& td, std::string_view& path) {
+SHEAF_INLINE const TensorDict* find_owner(const TensorDict& td, std::string_view& path) {
   const TensorDict* owner = &td;
   for (std::size_t slash = 0; owner != nullptr && (slash = first_slash(path)) != std::string_view::npos;) {
     const Value* next = entries_of(*owner).find(path.substr(0, slash));
@@ -168,6 +168,11 @@ TensorDict respelled(const char* op, const TensorDict& td, std::string_view old,
   return result;
 }
 
+[[noreturn, gnu::noinline]] void refuse_key(const char* op, const TensorDict& td, std::string_view path) {
+  fail(R"({}: there is no key "{}"{}; the keys are {})", op, path,
+       suggestion(path, paths_of(td.keys({.include_nested = true}))), quoted_list(td.keys(all_leaves)));
+}
+
 void check_separator(const char* op, std::string_view separator) {
   if (separator.empty() || separator.find('/') != std::string_view::npos) {
     fail(R"({}: the separator cannot be empty or hold "/", which always nests; got "{}")", op, separator);
@@ -190,8 +195,7 @@ const Value* detail::find_entry(const TensorDict& td, std::string_view path) {
 
 const Value& detail::entry_at(const char* op, const TensorDict& td, std::string_view path) {
   if (const Value* value = find_entry(td, path)) return *value;
-  fail(R"({}: there is no key "{}"{}; the keys are {})", op, path,
-       suggestion(path, paths_of(td.keys({.include_nested = true}))), quoted_list(td.keys(all_leaves)));
+  refuse_key(op, td, path);
 }
 
 void detail::insert_entry(const char* op, TensorDict& td, std::string_view path, Value value) {

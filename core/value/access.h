@@ -94,9 +94,13 @@ TensorDict map_tensors(const TensorDict& td, const std::function<Tensor(const Te
 void for_each_tensor(const Value& value, const std::function<void(const Tensor&)>& function);
 void for_each_tensor(const TensorDict& td, const std::function<void(const Tensor&)>& function);
 
-/// As `==`, but the types must match too, NaN equals NaN, and tensors must be one and the same. It never waits for a
-/// device.
-bool is_identical(const Value& a, const Value& b);
+/// For `identity`, tensors must be one and the same. For `form`, they need one type and shape, and keys one order.
+enum class Likeness : bool { identity, form };
+
+/// As `==`, but the types must match too, and NaN equals NaN. It never waits for a device.
+bool are_alike(const Value& a, const Value& b, Likeness likeness);
+bool are_alike(const TensorDict& a, const TensorDict& b, Likeness likeness);
+inline bool is_identical(const Value& a, const Value& b) { return are_alike(a, b, Likeness::identity); }
 
 /// The way from the root of a walk to where it is, kept on the stack and spelled out only for a message.
 struct Trail {

@@ -123,6 +123,14 @@ Dict map_items(const Dict& items, const std::function<Tensor(const Tensor&)>& fu
   return ValueAccess::transform(items, [&](const Item& item) { return map_tensors(item.value, function); });
 }
 
+bool items_are_alike(const Dict& a, const Dict& b, Likeness likeness) {
+  return std::ranges::equal(a, b, [&](const Item& own, const Item& beside) {
+    const Value* twin =
+        own.key == beside.key ? &beside.value : (likeness == Likeness::form ? nullptr : b.find(own.key));
+    return twin != nullptr && are_alike(own.value, *twin, likeness);
+  });
+}
+
 }  // namespace
 
 TensorDict detail::map_tensors(const TensorDict& td, const std::function<Tensor(const Tensor&)>& function) {
@@ -155,21 +163,21 @@ void detail::for_each_tensor(const Value& value, const std::function<void(const 
   }
 }
 
-bool detail::is_identical(const Value& a, const Value& b) {
+bool detail::are_alike(const TensorDict& a, const TensorDict& b, Likeness likeness) {
+  return a.batch_size() == b.batch_size() &&
+         items_are_alike(ValueAccess::entries(a), ValueAccess::entries(b), likeness);
+}
+
+bool detail::are_alike(const Value& a, const Value& b, Likeness likeness) {
   if (std::string_view(a.type_name()) != b.type_name() || ValueAccess::is_per_row(a) != ValueAccess::is_per_row(b))
     return false;
-  if (a.is<Tensor>()) return a.get_if<Tensor>()->is_same(*b.get_if<Tensor>());
+  if (const Tensor* x = a.get_if<Tensor>(), *y = b.get_if<Tensor>(); x != nullptr)
+    return likeness == Likeness::form ? x->dtype() == y->dtype() && x->shape() == y->shape() : x->is_same(*y);
   if (a.is<double>() && std::isnan(a.as<double>())) return std::isnan(b.as<double>());
-  if (a.is<TensorDict>() && a.get_if<TensorDict>()->batch_size() != b.get_if<TensorDict>()->batch_size()) return false;
-  if (const Dict* items = items_of(a)) {
-    return a.size() == b.size() && std::all_of(items->begin(), items->end(), [&](const Item& item) {
-             const Value* twin = items_of(b)->find(item.key);
-             return twin != nullptr && is_identical(item.value, *twin);
-           });
-  }
-  const Sequence *mine = sequence_of(a), *theirs = sequence_of(b);
-  return mine != nullptr ? std::equal(mine->begin(), mine->end(), theirs->begin(), theirs->end(), is_identical)
-                         : a == b;
+  if (const auto* td = a.get_if<TensorDict>()) return are_alike(*td, *b.get_if<TensorDict>(), likeness);
+  if (const auto* dict = a.get_if<Dict>()) return items_are_alike(*dict, *b.get_if<Dict>(), likeness);
+  const auto match = [&](const Value& x, const Value& y) { return are_alike(x, y, likeness); };
+  return sequence_of(a) != nullptr ? std::ranges::equal(*sequence_of(a), *sequence_of(b), match) : a == b;
 }
 
 }  // namespace sheaf

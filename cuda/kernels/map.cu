@@ -2,19 +2,19 @@
 
 #include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/kernels/map.h"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
 
 namespace sheaf::detail::cu {
 namespace {
 
+using namespace scalar_math;
 using MapLoop = StridedLoop<1 + max_map_inputs>;
 
 template <class Functor, class T>
 __device__ __forceinline__ T evaluate_if_defined(const T* inputs) {
   if constexpr (std::floating_point<T> || Functor::accepts_integers) {
-    return scalar_math::evaluate<Functor>(inputs);
+    return evaluate<Functor>(inputs);
   } else {
     return 0;
   }
@@ -30,7 +30,7 @@ __global__ void map_strided_kernel(MapOp op, const __grid_constant__ MapLoop loo
     for (int i = 0; i < max_map_inputs; ++i) inputs[i] = loop.load<T>(1 + i, place);
     switch (op) {
 #define SHEAF_CASE(Functor, name) \
-  case MapOp::name: result = evaluate_if_defined<scalar_math::Functor>(inputs); break;
+  case MapOp::name: result = evaluate_if_defined<Functor>(inputs); break;
       SHEAF_MAP_OPS(SHEAF_CASE)
 #undef SHEAF_CASE
     }

@@ -1,11 +1,13 @@
 // Element-wise ops on f32, f16 and bf16 rows: a kernel for each functor and type.
 
+#include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
-#include "cuda/kernels/map.h"
 #include "cuda/kernels/packed.cuh"
 
 namespace sheaf::detail::cu {
 namespace {
+
+using namespace scalar_math;
 
 template <class Stored>
 using PackedMapLoop = PackedLoop<Stored, 1 + max_map_inputs>;
@@ -23,7 +25,7 @@ __global__ void map_packed_kernel(const __grid_constant__ PackedMapLoop<Stored> 
     for (int lane = 0; lane < pack_size<Stored>; ++lane) {
       float arguments[Functor::inputs];
       for (int i = 0; i < Functor::inputs; ++i) arguments[i] = inputs[i].lanes[lane];
-      results.lanes[lane] = scalar_math::evaluate<Functor>(arguments);
+      results.lanes[lane] = evaluate<Functor>(arguments);
     }
     loop.template store<Result>(place, results);
   }
@@ -31,26 +33,20 @@ __global__ void map_packed_kernel(const __grid_constant__ PackedMapLoop<Stored> 
 
 template <class Stored>
 void run_packed(const Queue& queue, MapOp op, const Loop& loop) {
-#define SHEAF_KERNEL(Functor, name) map_packed_kernel<scalar_math::Functor, Stored>,
+#define SHEAF_KERNEL(Functor, name) map_packed_kernel<Functor, Stored>,
   static void (*const kernels[])(PackedMapLoop<Stored>) = {SHEAF_MAP_OPS(SHEAF_KERNEL)};
 #undef SHEAF_KERNEL
   const PackedMapLoop<Stored> packed(loop);
   launch(name_of(op), queue, grid_for_packs(queue, packed.packs), kernels[static_cast<int>(op)], packed);
 }
 
-bool gives_bool(MapOp op) {
-#define SHEAF_GIVES_BOOL(Functor, name) scalar_math::Functor::domain == Domain::test,
-  static constexpr bool table[] = {SHEAF_MAP_OPS(SHEAF_GIVES_BOOL)};
-#undef SHEAF_GIVES_BOOL
-  return table[static_cast<int>(op)];
-}
-
 }  // namespace
 
 bool map_packed(const Queue& queue, MapOp op, DType compute, const Loop& loop) {
-  const DType result = loop.operands[0].dtype, stored = gives_bool(op) ? loop.operands[1].dtype : result;
+  const bool gives_bool = traits_of(op).domain == Domain::test;
+  const DType result = loop.operands[0].dtype, stored = gives_bool ? loop.operands[1].dtype : result;
   if (compute != DType::f32 || compute_type(stored) != DType::f32) return false;
-  if ((gives_bool(op) && result != DType::boolean) || !is_packable(loop, stored)) return false;
+  if ((gives_bool && result != DType::boolean) || !is_packable(loop, stored)) return false;
   (stored == DType::f32   ? run_packed<float>
    : stored == DType::f16 ? run_packed<Half>
                           : run_packed<BFloat16>)(queue, op, loop);

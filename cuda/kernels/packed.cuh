@@ -5,7 +5,7 @@
 // These kernels are bound by memory. One 128-bit instruction does the work of four or eight narrow ones and keeps as
 // many times the bytes in flight, which is what it takes to fill the bus.
 
-#include "core/jobs/loop.h"
+#include "core/jobs/kinds.h"
 #include "core/kernels/convert.h"
 #include "cuda/kernels/launch.cuh"
 
@@ -107,5 +107,8 @@ struct PackedLoop {
   std::int64_t packs, packs_per_row;
   Rows operands[Operands] = {};
 };
+
+/// Runs a Map on a 128-bit kernel. Returns false, having queued nothing, if there is none for its types and layout.
+bool map_packed(const Queue& queue, MapOp op, DType compute, const Loop& loop);
 
 }  // namespace sheaf::detail::cu

@@ -39,59 +39,55 @@ struct detail::ModuleAccess {
 namespace {
 
 /// Goes through a module and all below it, and keeps the dotted name of where it is.
-class Walk : public nn::Members {
+class Walk final : public nn::Members {
  public:
   void run(const Module& root) { visit("", const_cast<Module&>(root)); }
+  bool is_cloning() const override { return purpose == Purpose::cloning; }
+  bool is_converting() const override { return purpose == Purpose::converting; }
 
- protected:
-  ~Walk() = default;
+  enum class Purpose : std::uint8_t { looking, cloning, converting } purpose = Purpose::looking;
+  std::function<void(const std::string& name, Tensor& tensor, bool is_parameter)> on_tensor;
+  std::function<void(std::string_view own_name, Module& module)> on_module;
   /// In `on_module`, it ends with a dot unless it is empty.
-  const std::string& path() const { return path_; }
-  virtual void on_tensor(const std::string& /*name*/, Tensor& /*tensor*/, bool /*is_parameter*/) {}
-  /// `level` counts the named modules from the root down to this one.
-  virtual void on_module(std::string_view /*own_name*/, Module& /*module*/, int /*level*/) {}
+  std::string path;
+  /// How many named modules lead from the root to here.
+  int level = 0;
 
  private:
-  void visit(std::string_view name, Tensor& tensor, bool is_parameter) final {
-    const std::size_t length = path_.size();
-    on_tensor(path_.append(name), tensor, is_parameter);
-    path_.resize(length);
+  void visit(std::string_view name, Tensor& tensor, bool is_parameter) override {
+    const std::size_t length = path.size();
+    if (on_tensor) on_tensor(path.append(name), tensor, is_parameter);
+    path.resize(length);
   }
 
-  void visit(std::string_view name, Module& child) final {
+  void visit(std::string_view name, Module& child) override {
     if (++depth_ > 4 * max_depth) fail("members: modules nest more than {} deep; does one name itself?", 4 * max_depth);
-    const std::size_t length = path_.size();
+    const std::size_t length = path.size();
     const int step = name.empty() ? 0 : 1;
-    if (step != 0) path_.append(name).push_back('.');
-    level_ += step;
-    on_module(name, child, level_);
+    if (step != 0) path.append(name).push_back('.');
+    level += step;
+    if (on_module) on_module(name, child);
     child.members(*this);
-    level_ -= step;
-    path_.resize(length);
+    level -= step;
+    path.resize(length);
     --depth_;
   }
 
-  std::string path_;
-  int depth_ = 0, level_ = 0;
+  int depth_ = 0;
 };
 
-void walk_modules(const Module& root, const std::function<void(std::string_view, Module&, int)>& visit) {
-  struct ModuleWalk final : Walk {
-    void on_module(std::string_view name, Module& module, int level) override { (*callback)(name, module, level); }
-    const std::function<void(std::string_view, Module&, int)>* callback = nullptr;
-  } walk;
-  walk.callback = &visit;
-  walk.run(root);
-}
-
 /// Each tensor once, under its first name.
-std::vector<Item> distinct(const Module& module, bool wants_parameters, bool wants_buffers) {
+std::vector<Item> distinct(const Module& module, bool wants_parameters, bool wants_buffers,
+                           Walk::Purpose purpose = {}) {
   std::vector<Item> found;
   std::unordered_set<const TensorImpl*> seen;
-  walk_tensors(module, [&](const std::string& name, const Tensor& tensor, bool is_parameter) {
+  Walk walk;
+  walk.purpose = purpose;
+  walk.on_tensor = [&](const std::string& name, const Tensor& tensor, bool is_parameter) {
     if ((is_parameter ? wants_parameters : wants_buffers) && seen.insert(&impl(tensor)).second)
       found.push_back({name, tensor});
-  });
+  };
+  walk.run(module);
   return found;
 }
 
@@ -105,20 +101,6 @@ std::vector<Tensor> tensors_of(const std::vector<Item>& items) {
 void add_named(TensorDict& td, const std::string& name, const Tensor& tensor) {
   if (td.contains(name)) fail(R"(members: the name "{}" is used twice)", name);
   td.set(name, tensor);
-}
-
-/// Each tensor that is to change its type, once.
-std::vector<Tensor> convertible(const Module& module) {
-  struct Converting final : Walk {
-    bool is_converting() const override { return true; }
-    void on_tensor(const std::string& /*name*/, Tensor& tensor, bool /*is_parameter*/) override {
-      if (is_floating_point(tensor.dtype()) && seen.insert(&impl(tensor)).second) found.push_back(tensor);
-    }
-    std::unordered_set<const TensorImpl*> seen;
-    std::vector<Tensor> found;
-  } walk;
-  walk.run(module);
-  return walk.found;
 }
 
 /// Converts everything before it re-points anything, so that running out of memory leaves the module whole.
@@ -137,86 +119,64 @@ void convert_in_place(const std::vector<Tensor>& tensors, const std::function<Te
   }
 }
 
-class Cloning final : public Walk {
- public:
-  explicit Cloning(const Module& original) {
-    walk_modules(original,
-                 [&](std::string_view /*name*/, Module& module, int /*level*/) { originals_.insert(&module); });
-    walk_tensors(original, [&](const std::string& /*name*/, const Tensor& tensor, bool /*is_parameter*/) {
-      originals_.insert(&tensor);
-    });
-  }
-
-  bool is_cloning() const override { return true; }
-
- private:
-  void require_own(const void* member, std::string_view name) const {
-    if (originals_.contains(member))
-      fail(R"(clone: "{}" is held by pointer or reference, so the copy would share it; hold it by value)", name);
-  }
-
-  void on_tensor(const std::string& name, Tensor& tensor, bool /*is_parameter*/) override {
-    require_own(&tensor, name);
-    auto& [original, copy] = copies_[&impl(tensor)];
-    if (!copy.defined()) {
-      original = tensor;  // So that its address is not used again.
-      copy = clone(detach(tensor)).requires_grad_(tensor.requires_grad());
-    }
-    tensor = copy;
-  }
-
-  void on_module(std::string_view name, Module& module, int /*level*/) override {
-    require_own(&module, name);
-    ModuleAccess::own_flag(module);
-  }
-
-  std::unordered_set<const void*> originals_;
-  std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> copies_;
-};
-
 }  // namespace
 
 void detail::walk_tensors(const Module& module,
                           const std::function<void(const std::string&, const Tensor&, bool)>& visit) {
-  struct TensorWalk final : Walk {
-    void on_tensor(const std::string& name, Tensor& tensor, bool is_parameter) override {
-      (*callback)(name, tensor, is_parameter);
-    }
-    const std::function<void(const std::string&, const Tensor&, bool)>* callback = nullptr;
-  } walk;
-  walk.callback = &visit;
+  Walk walk;
+  walk.on_tensor = std::cref(visit);
   walk.run(module);
 }
 
 // Modules are plain values that know no parent, so a path has to be searched for.
 void ModuleScope::enter(const Module& module) {
-  struct Search final : Walk {
-    void on_module(std::string_view /*name*/, Module& candidate, int /*level*/) override {
-      if (&candidate == wanted || (!found && ModuleAccess::are_copies(candidate, *wanted)))
-        found = path().substr(0, path().size() - 1);
-    }
-    const Module* wanted = nullptr;
-    std::optional<std::string> found;
-  } search;
+  std::optional<std::string> found;
+  Walk search;
+  search.on_module = [&](std::string_view /*name*/, const Module& candidate) {
+    if (&candidate == &module || (!found && ModuleAccess::are_copies(candidate, module)))
+      found = search.path.substr(0, search.path.size() - 1);
+  };
   Site& site = thread_context.site;
-  search.wanted = &module;
   if (site.root != nullptr) search.run(*static_cast<const Module*>(site.root));
-  if (search.found && search.found->empty() && site.module != nullptr) return;
+  if (found && found->empty() && site.module != nullptr) return;
   std::string name = module.describe();
-  if (search.found && !search.found->empty()) name = fmt::format(R"("{}" ({}))", *search.found, name);
+  if (found && !found->empty()) name = fmt::format(R"("{}" ({}))", *found, name);
   // A module that its caller does not list starts paths of its own, and all below it say so.
   const std::string_view caller = site.module != nullptr ? site.module : "", called_by = ", called by ";
-  if (!search.found && !caller.empty()) name.append(called_by).append(caller);
-  if (search.found) name += caller.substr(std::min(caller.find(called_by), caller.size()));
+  if (!found && !caller.empty()) name.append(called_by).append(caller);
+  if (found) name += caller.substr(std::min(caller.find(called_by), caller.size()));
   outer_ = site;
   site.module = interned(name);
-  if (!search.found) site.root = &module;
+  if (!found) site.root = &module;
 }
 
 void detail::make_independent(Module& copy, const Module& original) {
   if (typeid(copy) != typeid(original))
     fail("clone: {} is seen through a base class; clone it as its own type", original.describe());
-  Cloning(original).run(copy);
+  std::unordered_set<const void*> originals;
+  Walk walk;
+  walk.on_module = [&](std::string_view /*name*/, Module& module) { originals.insert(&module); };
+  walk.on_tensor = [&](const std::string& /*name*/, Tensor& x, bool /*is_parameter*/) { originals.insert(&x); };
+  walk.run(original);
+
+  const auto require_own = [&](const void* member, std::string_view name) {
+    if (originals.contains(member))
+      fail(R"(clone: "{}" is held by pointer or reference, so the copy would share it; hold it by value)", name);
+  };
+  // Each keeps its source too, so that no address is used again.
+  std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> copies;
+  walk.purpose = Walk::Purpose::cloning;
+  walk.on_module = [&](std::string_view name, Module& module) {
+    require_own(&module, name);
+    ModuleAccess::own_flag(module);
+  };
+  walk.on_tensor = [&](const std::string& name, Tensor& tensor, bool /*is_parameter*/) {
+    require_own(&tensor, name);
+    auto& pair = copies[&impl(tensor)];
+    if (!pair.second.defined()) pair = {tensor, clone(detach(tensor)).requires_grad_(tensor.requires_grad())};
+    tensor = pair.second;
+  };
+  walk.run(copy);
 }
 
 namespace nn {
@@ -287,7 +247,8 @@ void Module::to(Device device) const {
 
 void Module::to(DType dtype) const {
   if (!is_floating_point(dtype)) fail("to: a module converts between floating-point types, got {}", dtype);
-  convert_in_place(convertible(*this), [&](const Tensor& x) { return x.to(dtype); });
+  convert_in_place(tensors_of(distinct(*this, true, true, Walk::Purpose::converting)),
+                   [&](const Tensor& x) { return is_floating_point(x.dtype()) ? x.to(dtype) : x; });
 }
 
 void Module::requires_grad_(bool requires_grad) const {
@@ -302,9 +263,9 @@ void Module::zero_grad() const {
 }
 
 void Module::train(bool is_training) const {
-  walk_modules(*this, [&](std::string_view /*name*/, Module& module, int /*level*/) {
-    ModuleAccess::set_training(module, is_training);
-  });
+  Walk walk;
+  walk.on_module = [&](std::string_view /*name*/, Module& module) { ModuleAccess::set_training(module, is_training); };
+  walk.run(*this);
 }
 
 bool Module::is_training() const {
@@ -315,9 +276,11 @@ bool Module::is_training() const {
 
 std::string to_string(const Module& module) {
   std::string text = module.describe();
-  walk_modules(module, [&](std::string_view name, Module& child, int level) {
-    if (!name.empty()) text += fmt::format("\n{:{}}{}: {}", "", 2 * level, name, child.describe());
-  });
+  Walk walk;
+  walk.on_module = [&](std::string_view name, Module& child) {
+    if (!name.empty()) text += fmt::format("\n{:{}}{}: {}", "", 2 * walk.level, name, child.describe());
+  };
+  walk.run(module);
   std::int64_t count = 0;
   for (const Tensor& parameter : module.parameters()) count += parameter.numel();
   return fmt::format("{}\n{} parameters", text, count);

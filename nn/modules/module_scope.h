@@ -14,7 +14,11 @@ class ModuleScope : Immovable {
     if (thread_context.site.names_modules) enter(module);
   }
   ~ModuleScope() {
-    if (outer_) thread_context.site = *outer_;
+    if (!outer_) return;
+    Site& site = thread_context.site;
+    site.module = outer_->module;
+    // The check that wanted names may have ended meanwhile.
+    if (site.names_modules) site.root = outer_->root;
   }
 
  private:

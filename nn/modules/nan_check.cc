@@ -20,8 +20,7 @@ enum class Worst : std::uint8_t { finite, infinity, nan };
 
 Worst worst_in(const Range& range) {
   if (!is_floating_point(range.dtype)) return Worst::finite;
-  const ContextScope scope;
-  thread_context.observer = nullptr;
+  const Override unseen(thread_context.observer, nullptr);
   retain(range.first.storage);
   const Tensor x = TensorAccess::adopt(
       new TensorImpl(Ref(range.first.storage), range.first.data, range.dtype, range.sizes, range.strides, true));
@@ -87,24 +86,15 @@ struct NanCheck::State final : Observer {
     }
   }
 
-  State() { outer = std::exchange(thread_context.observer, this); }
-  // It undoes only its own changes, since a user may keep a check in an optional, past the end of other scopes.
-  ~State() {
-    Observer** link = &thread_context.observer;
-    while (*link != nullptr && *link != this) link = &(*link)->outer;
-    if (*link == this) *link = outer;
-    thread_context.site.names_modules = before.names_modules;
-    thread_context.site.root = before.root;
-  }
-
-  Site before = thread_context.site;
+  const Watch watch{*this};
+  const Override<bool> names_modules{thread_context.site.names_modules, true};
+  const Override<const void*> root{thread_context.site.root, thread_context.site.root};
 };
 
 NanCheck::NanCheck() {
   if (is_capturing())
     fail("NanCheck: it waits for every op, which a graph cannot; open it around the CapturedStep's call");
   state_ = std::make_unique<State>();
-  thread_context.site.names_modules = true;
 }
 
 NanCheck::NanCheck(const Module& root) : NanCheck() { thread_context.site.root = &root; }

@@ -26,11 +26,12 @@ namespace {
 
 using detail::Activation;
 
-/// A class that derives from `M` does not count, since it may compute something else.
+/// A class that derives from `M` does not count, since it may compute something else. Comparing addresses spares a
+/// strcmp, and a miss across shared libraries only leaves two steps unfused.
 template <class M>
 bool holds_exactly(const AnyModule& step) {
   const Module* module = step.get_if();
-  return module != nullptr && typeid(*module) == typeid(M);
+  return module != nullptr && &typeid(*module) == &typeid(M);
 }
 
 /// What the Linear layer among two steps can apply by itself.

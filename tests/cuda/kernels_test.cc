@@ -59,19 +59,13 @@ class Kernels : public OnGpu {
   }
 };
 
-struct MapCase {
-  const char* name;
-  MapOp op;
-  int inputs;
-  Domain domain;
-};
-
-#define SHEAF_CASE(Functor, name) {#name, MapOp::name, scalar_math::Functor::inputs, scalar_math::Functor::domain},
-constexpr MapCase map_cases[] = {SHEAF_MAP_OPS(SHEAF_CASE)};
-#undef SHEAF_CASE
+#define SHEAF_OP(Functor, name) MapOp::name,
+constexpr MapOp map_ops[] = {SHEAF_MAP_OPS(SHEAF_OP)};
+#undef SHEAF_OP
 
 TEST_F(Kernels, EveryFunctorOnEveryPath) {
-  for (const MapCase& row : map_cases) {
+  for (const MapOp op : map_ops) {
+    const MapTraits& row = traits_of(op);
     for (const DType dtype : {f16, bf16, f32, f64, i64}) {
       if (dtype == i64 && row.domain == Domain::real) continue;
       for (const std::int64_t size : {64, 67}) {
@@ -80,7 +74,7 @@ TEST_F(Kernels, EveryFunctorOnEveryPath) {
         const auto apply = [&](Tensors operands) {
           const Device where = operands[0].device();
           operands.insert(operands.begin(), empty({size}, {row.domain == Domain::test ? boolean : dtype, where}));
-          submit(Map{row.op, compute_type(dtype), loop_over(operands)});
+          submit(Map{op, compute_type(dtype), loop_over(operands)});
           return operands[0];
         };
         EXPECT_TRUE(agree(inputs, dtype == i64 ? exact : rounding_of(dtype), apply))

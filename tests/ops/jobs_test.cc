@@ -23,8 +23,7 @@ void copy_unseen(Storage& storage, Bytes& host, Use use) {
   const bool is_read = use == Use::read;
   if (storage.device.is_cpu())
     return void(std::memcpy(is_read ? host.data() : storage.data, is_read ? storage.data : host.data(), host.size()));
-  const ContextScope scope;
-  thread_context.observer = nullptr;
+  const Override unseen(thread_context.observer, nullptr);
   Storage buffer(Device(), host.data(), host.size(), nullptr);
   const Address near = {host.data(), &buffer, nullptr}, far = {storage.data, &storage, nullptr};
   cu::run(Transfer{storage.device, is_read ? near : far, is_read ? far : near, std::ssize(host), false});
@@ -127,7 +126,7 @@ std::set<std::string> audit(Auditor& auditor, Device device, const std::function
   Tensors actual;
   {
     auditor.on_new(*impl(TensorAccess::state(default_generator(device))).storage);
-    const ContextScope scope(auditor);
+    const Watch watch(auditor);
     actual = results();
   }
   for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -236,7 +235,7 @@ TEST_P(Jobs, TheHostReadsOnlyThroughAJobAndOnlyWhenAsked) {
   const Tensor high = full({}, 4, here(DType::i64)), x = ones({4, 2}, here());
   default_generator(device());
   Counter counter;
-  const ContextScope scope(counter);
+  const Watch watch(counter);
   const Tensor rows = randint(high, {3});
   const Tensor picked = x[rows] + one_hot(rows, 4).sum() + multinomial(x, 1).sum();
   EXPECT_EQ(counter.calls["lend"] + counter.calls["copy_to_host"], 0);

@@ -112,6 +112,20 @@ TEST_P(NanChecks, MayOutliveOtherScopes) {
   EXPECT_TRUE(has_values(log(values({-1})), {NAN}));
 }
 
+TEST_P(NanChecks, MayEndInsideWhatTheyWereOpenedAround) {
+  const Tensor x = values({1}).requires_grad_();
+  std::optional<nn::NanCheck> check;
+  const HookHandle hook = on_grad_ready(x, [&](const Tensor& /*leaf*/) { check.reset(); });
+  CapturedStep step(device(), [&](TensorDict& /*td*/) { check.reset(); });
+  const nn::Sequential model{[&](const Tensor& input) { return check.reset(), input; }};
+  const std::function<void()> calls[] = {[&] { (x * 2).backward(); }, [&] { step(TensorDict()); }, [&] { model(x); }};
+  for (const auto& call : calls) {
+    check.emplace();
+    call();
+    EXPECT_TRUE(has_values(log(values({-1})), {NAN}));
+  }
+}
+
 TEST_P(NanChecks, PassTheWholeTable) {
   for (const Case& row : all_cases()) {
     if (row.name == "isnan" || row.name == "isinf" || row.name == "isfinite") continue;  // They make what they test.

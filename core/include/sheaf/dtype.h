@@ -17,8 +17,8 @@ constexpr bool is_floating_point(DType dtype) {
 
 /// Bytes per element.
 constexpr std::size_t element_size(DType dtype) {
-  constexpr std::size_t sizes[] = {1, 1, 4, 8, 2, 2, 4, 8};
-  return sizes[static_cast<int>(dtype)];
+  // One hex digit for each type, from the right. An array would be built on the stack at every call.
+  return 0x84228411U >> 4 * static_cast<int>(dtype) & 0xfU;
 }
 
 /// The type of the result when tensors of types `a` and `b` meet, by PyTorch's rules.

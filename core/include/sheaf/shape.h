@@ -21,6 +21,11 @@ struct AnyInteger {
   std::int64_t value;
 };
 [[noreturn]] void refuse_rank();
+
+/// A `value_type` is not enough, since std::atomic has one too.
+template <class T>
+concept Integers = Integer<typename T::value_type> &&(
+    requires(const T& x) { x.begin(); } || requires(const T& x) { begin(x); });
 }  // namespace detail
 
 /// Up to `max_rank` integers, one per axis, held inline: sizes, strides or a permutation.
@@ -32,7 +37,7 @@ class Shape {
   }
   /// From any container of integers.
   template <class Container>
-  requires detail::Integer<typename Container::value_type> Shape(const Container& sizes) {
+  requires detail::Integers<Container> Shape(const Container& sizes) {
     for (const auto size : sizes) push_back(static_cast<std::int64_t>(size));
   }
 

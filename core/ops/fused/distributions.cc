@@ -9,16 +9,6 @@ namespace sheaf::detail {
 
 namespace {
 
-struct SavedOperand {
-  explicit SavedOperand(const Operand& x) : number(x.number()), tensor(x.tensor() ? Saved(*x.tensor()) : Saved()) {}
-  Operand unpack(const Backward& pass) const {
-    return pass.unpack(tensor).defined() ? Operand(pass.unpack(tensor)) : Operand(number);
-  }
-
-  Scalar number;
-  Saved tensor;
-};
-
 /// Runs a sample's gradient functor, whose inputs end with the two results' gradients.
 void give_sample_gradients(Backward& pass, FusedOp op, const Tensor& noise, std::initializer_list<Operand> inputs) {
   const Tensor d_loc = empty_like(noise), d_scale = empty_like(noise);
@@ -50,8 +40,8 @@ TensorPair tanh_normal_sample(const Tensor& loc, const Tensor& scale, const Tens
          [loc = Saved(loc), scale = Saved(scale), noise = Saved(noise), low = SavedOperand(low),
           high = SavedOperand(high)](Backward& pass) {
            give_sample_gradients(pass, FusedOp::tanh_normal_sample_grad, pass.unpack(noise),
-                                 {pass.unpack(loc), pass.unpack(scale), pass.unpack(noise), low.unpack(pass),
-                                  high.unpack(pass), pass.grad(0), pass.grad(1)});
+                                 {pass.unpack(loc), pass.unpack(scale), pass.unpack(noise), pass.unpack(low),
+                                  pass.unpack(high), pass.grad(0), pass.grad(1)});
          });
   return sample;
 }
@@ -67,7 +57,7 @@ Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor
           high = SavedOperand(high)](Backward& pass) {
            const Tensor grads[] = {empty_like(pass.grad()), empty_like(pass.grad()), empty_like(pass.grad())};
            run_fused(FusedOp::tanh_normal_log_prob_grad, {grads[0], grads[1], grads[2]},
-                     {pass.unpack(value), pass.unpack(loc), pass.unpack(scale), low.unpack(pass), high.unpack(pass),
+                     {pass.unpack(value), pass.unpack(loc), pass.unpack(scale), pass.unpack(low), pass.unpack(high),
                       margin, pass.grad()});
            for (int i = 0; i < 3; ++i) pass.give(i, grads[i]);
          });
