@@ -13,8 +13,8 @@ sheaf_unit(sheaf_core tensors.cc
   ops/fused/cells.cc ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc)
 sheaf_unit(sheaf_core trees.cc
   value/containers.cc value/print.cc value/value.cc
-  tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/rows.cc
-  tensordict/tree.cc
+  tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/overlap.cc
+  tensordict/rows.cc tensordict/tree.cc
   borrow/blob.cc borrow/dlpack.cc
   program/captured_step.cc program/recording.cc program/trace.cc
   profiler/profile.cc profiler/timer.cc)

@@ -4,12 +4,15 @@
 
 namespace sheaf::detail::cu {
 
-/// The first bad index that a GPU's kernels have met. It lies in pinned host memory, so checking it costs no copy.
+/// The first bad value that a GPU's kernels have met. It lies in pinned host memory, so checking it costs no copy.
 struct Fault {
   /// Set by the one thread that may fill in the rest.
   unsigned claimed;
   std::int64_t position, size;
-  /// Written last. A host address, which the device only carries.
+  /// As in a Bounds job, or null for a bad index.
+  const char* message;
+  std::int64_t note;
+  /// Written last. Like `message`, it is a host address, which the device only carries.
   const char* op;
 };
 

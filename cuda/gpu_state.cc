@@ -128,8 +128,12 @@ void Gpu::throw_fault() {
   const std::lock_guard lock(mutex_);
   const char* op = std::atomic_ref(fault()->op).exchange(nullptr);
   if (op == nullptr) return;
-  const std::int64_t position = fault()->position, size = fault()->size;
+  const std::int64_t position = fault()->position, size = fault()->size, note = fault()->note;
+  const char* message = fault()->message;
   std::atomic_ref(fault()->claimed).store(0);
+  if (message != nullptr)
+    fail("{} (found on cuda:{} after that call had returned)",
+         fmt::format(fmt::runtime(message), op, position, size, note), index_);
   fail("{}: index {} is out of range for an axis of size {}; cuda:{} skipped it, so that call's result is incomplete",
        op, position, size, index_);
 }

@@ -102,16 +102,19 @@ void save_checkpoint(const Flags& flags, std::int64_t steps, const Agent& agent,
 /// Returns the steps that were done.
 std::int64_t load_checkpoint(const Flags& flags, const Agent& agent, optim::Adam& adam, Pendulums& pendulums) {
   const TensorDict checkpoint = load(checkpoint_path(flags));
-  const Value ranks = checkpoint.get("ranks");
-  if (std::cmp_not_equal(ranks.size(), flags.group.size()))
-    throw Error(
-        fmt::format("--resume: {} needs --ranks {}, as when it was saved", checkpoint_path(flags), ranks.size()));
-  const auto own = ranks[flags.group.rank()].as<TensorDict>();
-  agent.both.load_state_dict(checkpoint.child("agent"));
-  adam.load_state_dict(checkpoint.child("adam"));
-  pendulums.load_state_dict(own.child("pendulums"));
-  set_rng_state(own["rng"]);
-  return checkpoint.get("steps").as<std::int64_t>();
+  try {
+    const Value ranks = checkpoint.get("ranks");
+    if (std::cmp_not_equal(ranks.size(), flags.group.size()))
+      throw Error(fmt::format("it needs --ranks {}, as when it was saved", ranks.size()));
+    const auto own = ranks[flags.group.rank()].as<TensorDict>();
+    agent.both.load_state_dict(checkpoint.child("agent"));
+    adam.load_state_dict(checkpoint.child("adam"));
+    pendulums.load_state_dict(own.child("pendulums"));
+    set_rng_state(own["rng"]);
+    return checkpoint.get("steps").as<std::int64_t>();
+  } catch (const Error& error) {
+    throw Error(fmt::format("--resume: {} is no checkpoint of this run: {}", checkpoint_path(flags), error.what()));
+  }
 }
 
 void train(const Flags& flags, bool resume) {
@@ -121,7 +124,7 @@ void train(const Flags& flags, bool resume) {
   const bool is_alone = flags.devices.size() == 1 && flags.group.size() == 1;
   const nn::TensorDictSequential networks = is_alone ? agent.both : replicate(agent.both, flags);
   const std::vector<Tensor> parameters = agent.both.parameters();
-  optim::Adam adam(parameters, {.lr = 1e-3});
+  optim::Adam adam(agent.both.named_parameters(), {.lr = 1e-3});
 
   const auto learn = [&](TensorDict& batch) {
     networks(batch);

@@ -5,6 +5,6 @@ sheaf_unit(sheaf_nn nn.cc
   dist/categorical.cc dist/normal.cc
   keyed/dispatch.cc keyed/probabilistic.cc keyed/tensordict_module.cc
   modules/dropout.cc modules/embedding.cc modules/extractor.cc modules/init.cc modules/linear.cc
-  modules/losses.cc modules/module.cc modules/nan_check.cc modules/normalization.cc modules/positive_scale.cc
+  modules/loading.cc modules/losses.cc modules/module.cc modules/nan_check.cc modules/normalization.cc modules/positive_scale.cc
   modules/recurrent.cc modules/sequential.cc
   optim/adam.cc optim/clip.cc optim/optimizer.cc optim/sgd.cc)

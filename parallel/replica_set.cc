@@ -29,7 +29,9 @@ const std::vector<Device>& checked(const std::vector<Device>& devices) {
   return devices;
 }
 
-void refuse_nesting() {
+void check_caller(const Workers& workers) {
+  if (workers.are_lost())
+    fail("DataParallel: its threads stayed in the parent when this process was forked; make it after the fork");
   if (thread_context.replica != nullptr)
     fail("DataParallel: cannot run inside the replica of another, on {}", thread_context.replica->device);
   if (Trace::is_active())
@@ -68,6 +70,11 @@ ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataPar
       workers_(devices.size()) {
   check_rules(Direction::scatter, options.scatter_rules);
   check_rules(Direction::gather, options.gather_rules);
+}
+
+// NCCL has threads too, and a forked child cannot use CUDA.
+ReplicaSet::~ReplicaSet() {
+  if (workers_.are_lost()) std::ignore = communicator_.release();
 }
 
 void ReplicaSet::mirror_module(const nn::Module* module) {
@@ -112,7 +119,7 @@ void ReplicaSet::on_workers(Mirror& mirror, std::size_t count, const std::functi
 
 std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> shards,
                                    const std::function<Value(Value, std::size_t)>& body, Exchange exchange) {
-  refuse_nesting();
+  check_caller(workers_);
   const std::lock_guard lock(*mutex_);
   mirror_module(module);
   mirror_->refresh(*communicator_);
@@ -145,7 +152,7 @@ std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> 
 }
 
 void ReplicaSet::backward(Call& call, Backward& pass) {
-  refuse_nesting();
+  check_caller(workers_);
   const std::lock_guard lock(*mutex_);
   Mirror& mirror = *call.mirror;
   mirror.clear_gradients();

@@ -22,6 +22,7 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   ReplicaSet(const std::vector<Device>& device_list, parallel::DataParallelOptions chosen,
              MirrorOptions mirror_options = {},
              std::shared_ptr<std::recursive_mutex> mutex = std::make_shared<std::recursive_mutex>());
+  ~ReplicaSet();
 
   /// Returns `body(shard, index)` from each worker that has a shard. `module` may be null. Without an `exchange`, the
   /// gradients are summed over the devices.

@@ -1,6 +1,7 @@
 #include "parallel/workers.h"
 
 #include <chrono>
+#include <memory>
 
 #include "core/base/fail.h"
 
@@ -16,7 +17,15 @@ Workers::Workers(std::size_t count) {
   }
 }
 
-Workers::~Workers() { stop(); }
+Workers::~Workers() {
+  if (!are_lost()) {
+    stop();
+    return;
+  }
+  // The destructors of these would wait for the threads, so fresh objects take their place.
+  for (std::thread& thread : threads_) std::construct_at(&thread);
+  std::construct_at(&changed_);
+}
 
 void Workers::stop() {
   task_ = nullptr;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <exception>
@@ -17,6 +19,9 @@ class Workers {
   explicit Workers(std::size_t count);
   ~Workers();
 
+  /// True in a forked child, which has none of the threads.
+  bool are_lost() const { return !threads_.empty() && getpid() != process_; }
+
   /// Runs `task(i)` on the first `count` workers, waits for all, and returns what each threw. One call at a time.
   const std::vector<std::exception_ptr>& run(std::size_t count, const std::function<void(std::size_t)>& task);
 
@@ -27,6 +32,7 @@ class Workers {
   void announce(std::atomic<std::uint64_t>& counter);
   void await(const std::atomic<std::uint64_t>& counter, std::uint64_t target);
 
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable changed_;
   /// Rounds begun, and rounds finished summed over the threads.

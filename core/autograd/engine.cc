@@ -2,6 +2,7 @@
 // to the top has heard from all its users, so the engine needs no first walk, no table of nodes and no recursion.
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <unordered_map>
 
@@ -95,6 +96,9 @@ class Engine {
     }
   }
 
+  /// `run` still sends the node an absent gradient, so that it is visited.
+  Tensor& shared_total(const Edge& edge) { return shared_[{edge.node.get(), edge.output}]; }
+
   void mark_served(int input) { served_[static_cast<std::size_t>(input)] = 1; }
 
   const bool retains_graph;
@@ -125,6 +129,11 @@ class Engine {
       add_into(grads_[static_cast<std::size_t>(next.output)], std::move(next.grad));
       waiting_.pop_back();
     }
+    for (auto own = shared_.lower_bound({&node, 0}); own != shared_.end() && own->first.first == &node;
+         own = shared_.erase(own)) {
+      has_grad = true;
+      add_into(grads_[static_cast<std::size_t>(own->first.second)], std::move(own->second));
+    }
     return has_grad;
   }
 
@@ -152,6 +161,9 @@ class Engine {
 
   PoolVector<Waiting> waiting_;
   std::uint64_t sent_ = 0;
+  /// The totals of `add_to_part`, by node and output.
+  using Place = std::pair<const Node*, int>;
+  std::map<Place, Tensor, std::less<>, PoolAllocator<std::pair<const Place, Tensor>>> shared_;
   // For the node at work: its outputs' gradients, and which inputs it has given one.
   PoolVector<Tensor> grads_;
   PoolVector<char> served_;
@@ -171,6 +183,20 @@ void Backward::give(int input, Tensor grad) {
   if (!grad.defined() || !needs(input)) return;
   engine_.mark_served(input);
   engine_.send(edge, conform(std::move(grad), edge, node_.name));
+}
+
+Tensor* Backward::shared_total(int input) const {
+  const Edge& edge = this->input(input);
+  Targets* targets = engine_.targets;
+  if (targets == nullptr) return edge.node ? &engine_.shared_total(edge) : nullptr;
+  Tensor* wanted = targets->find(edge);
+  if (targets->lies_beyond(edge)) return wanted == nullptr ? &engine_.shared_total(edge) : nullptr;
+  return wanted != nullptr && (!wanted->defined() || is_exclusive(impl(*wanted))) ? wanted : nullptr;
+}
+
+void Backward::hand_over(int input, const Tensor& grad) {
+  Tensor* total = shared_total(input);
+  total != nullptr && !total->defined() ? void(*total = grad) : give(input, grad);
 }
 
 TensorImpl* Backward::writable_leaf(const Edge& edge) const {

@@ -4,6 +4,7 @@
 #include "core/base/fail.h"
 #include "core/base/suggest.h"
 #include "sheaf/autograd.h"
+#include "sheaf/ops/copy.h"
 #include "sheaf/ops/creation.h"
 
 namespace sheaf {
@@ -26,13 +27,21 @@ struct UserRule {
 
   void operator()(Backward& pass) const {
     Function::Tensors grads, tensors;
+    // The rule may write to what it is given, and later to what it returns, while other nodes wait with the same
+    // memory.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      grads.push_back(pass.grads()[i].defined() ? pass.grads()[i] : zeros(outputs[i].shape, outputs[i].options));
+      const Tensor& grad = pass.grads()[i];
+      grads.push_back(!grad.defined() ? zeros(outputs[i].shape, outputs[i].options)
+                                      : (is_exclusive(impl(grad)) ? grad : clone(grad)));
     }
     for (const Saved& tensor : saved) tensors.push_back(pass.unpack(tensor));
     const Function::Tensors results = backward(grads, tensors);
     if (results.size() != inputs) fail("backward: {} gave {} gradients for {} inputs", name, results.size(), inputs);
-    for (std::size_t i = 0; i < inputs; ++i) pass.give(static_cast<int>(i), results[i]);
+    for (std::size_t i = 0; i < inputs; ++i) {
+      const Tensor& result = results[i];
+      if (!result.defined() || !pass.needs(static_cast<int>(i))) continue;
+      pass.give(static_cast<int>(i), is_exclusive(impl(result)) ? result : clone(result));
+    }
   }
 };
 

@@ -100,8 +100,25 @@ class Backward {
     }
   }
 
+  /// As `produce`, for a rule that reaches only a part of its input: `add(total)` adds to that part. All such uses of
+  /// one input share one total, so that each costs no more than its part.
+  template <class Add>
+  void add_to_part(int input, Add add) {
+    const auto write = [&](const Tensor& total, bool has_values) { add(has_values ? total : total.zero_()); };
+    Tensor* total = shared_total(input);
+    if (total == nullptr) return produce(input, write);
+    const Edge& edge = this->input(input);
+    const bool has_values = total->defined();
+    if (!has_values) *total = allocate(edge.shape, edge.dtype, edge.device);
+    write(*total, has_values);
+  }
+  /// As `give`, for a contiguous gradient like the input that the rule has done with. It may become that total.
+  void hand_over(int input, const Tensor& grad);
+
  private:
   TensorImpl* writable_leaf(const Edge& edge) const;
+  /// Where the input's gradient may be added to in place, if anywhere. It starts undefined.
+  Tensor* shared_total(int input) const;
 
   Engine& engine_;
   Node& node_;

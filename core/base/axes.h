@@ -15,6 +15,9 @@ inline int wrap_dim(const char* op, std::int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + rank : dim);
 }
 
+/// The same for an op that takes a tensor with no axes as one with a single element.
+inline int axis_of(const char* op, std::int64_t dim, int rank) { return wrap_dim(op, dim, std::max(rank, 1)); }
+
 /// `position` as one from 0 to `size` - 1.
 inline std::int64_t wrap_position(const char* op, std::int64_t position, std::int64_t size, int axis) {
   if (position < -size || position >= size) {

@@ -10,17 +10,22 @@
 
 namespace sheaf::detail {
 
+/// False once the process has started a second thread, and where the C library cannot tell.
+inline bool is_single_threaded() {
+#if __has_include(<sys/single_threaded.h>)
+  return __libc_single_threaded != 0;
+#else
+  return false;
+#endif
+}
+
 /// Returns the old count. An atomic write costs as much as the rest of a view, so, like `std::shared_ptr`, it is left
 /// out until the process starts a second thread.
 inline int add_to_count(std::atomic<int>& count, int change, std::memory_order order = std::memory_order_relaxed) {
-#if __has_include(<sys/single_threaded.h>)
-  if (__libc_single_threaded != 0) {
-    const int old = count.load(std::memory_order_relaxed);
-    count.store(old + change, std::memory_order_relaxed);
-    return old;
-  }
-#endif
-  return count.fetch_add(change, order);
+  if (!is_single_threaded()) return count.fetch_add(change, order);
+  const int old = count.load(std::memory_order_relaxed);
+  count.store(old + change, std::memory_order_relaxed);
+  return old;
 }
 
 /// The base of pooled objects that count their own references. A new one has one.

@@ -1,6 +1,7 @@
 #include "core/base/host_pool.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -100,6 +101,8 @@ class SharedCache {
     return stats_;
   }
 
+  std::mutex& mutex() { return mutex_; }
+
  private:
   void* ask_system(std::size_t size) {
     const bool is_huge = size >= 2 * huge_page;
@@ -141,6 +144,11 @@ union Immortal {
   SharedCache cache;
 };
 constinit Immortal shared;
+
+// A forked child would otherwise inherit the lock from a thread that it does not have.
+void unlock_shared() { shared.cache.mutex().unlock(); }
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { shared.cache.mutex().lock(); }, unlock_shared, unlock_shared);
 
 constexpr int thread_classes = size_class(largest_thread_block) + 1;
 

@@ -1,4 +1,7 @@
 #include "core/cpu/gemm.h"
+
+#include <functional>
+
 #include "core/base/host_pool.h"
 #include "core/cpu/rectangles.h"
 #include "core/jobs/backend.h"
@@ -41,9 +44,30 @@ void multiply_widened(const Gemm& job) {
   copy_plane(plane_of(job.c.data, job.dtype, job.n), plane_of(c.data(), DType::f32, job.n), job.m, job.n);
 }
 
+/// An f32 sum that long loses its later terms, so it goes by halves, as a reduction does.
+constexpr std::int64_t deepest = 16384;
+
+void multiply_by_halves(const Gemm& job) {
+  PoolVector<float> rest(static_cast<std::size_t>(job.m * job.n));
+  Gemm half = job;
+  half.k = job.k / 2;
+  half.activation = Activation::none;
+  multiply(half);
+  half.a.data = job.a.as<float>() + half.k * (job.a.transposed ? job.a.ld : 1);
+  half.b.data = job.b.as<float>() + half.k * (job.b.transposed ? 1 : job.b.ld);
+  half.k = job.k - half.k;
+  half.c.data = rest.data();
+  half.bias = {};
+  half.accumulate = false;
+  multiply(half);
+  std::transform(rest.begin(), rest.end(), job.c.as<float>(), job.c.as<float>(), std::plus());
+}
+
 void multiply(const Gemm& job) {
   if (job.dtype != compute_type(job.dtype)) {
     multiply_widened(job);
+  } else if (job.dtype == DType::f32 && job.k > deepest) {
+    multiply_by_halves(job);
   } else if (job.dtype == DType::f32 && is_large(job)) {
     large_gemm(job);
   } else {

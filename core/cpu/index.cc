@@ -66,7 +66,7 @@ void run(const Bounds& job) {
   const auto check = [&]<class T>(const T* values) {
     const T* bad = std::find_if(values, values + job.numel, [&](T x) { return x < job.first || x > job.last; });
     if (bad != values + job.numel)
-      throw Error(fmt::format(fmt::runtime(job.message), job.op, *bad, job.last + 1, job.note));
+      throw Error(fmt::format(fmt::runtime(job.message), job.op, *bad, job.size(), job.note));
   };
   job.dtype == DType::i64 ? check(job.values.as<const std::int64_t>()) : check(job.values.as<const std::int32_t>());
 }

@@ -1,5 +1,8 @@
 #include "core/jobs/lines.h"
 
+#include <atomic>
+
+#include "core/base/fail.h"
 #include "core/cpu/threads.h"
 #include "core/jobs/backend.h"
 
@@ -28,9 +31,13 @@ void run(const Gae& job) {
 }
 
 void run(const Categorical& job) {
+  std::atomic<bool> has_failed = false;
   with_real_type(job.dtype, [&]<class T>(T) {
-    for_each_line(job.count, 8 * job.classes, [&](std::int64_t i) { categorical_line<T>(job, i); });
+    for_each_line(job.count, 8 * job.classes, [&](std::int64_t i) {
+      if (!categorical_line<T>(job, i)) has_failed = true;
+    });
   });
+  if (has_failed) fail(no_class_message, "Categorical");
 }
 
 }  // namespace sheaf::detail::cpu

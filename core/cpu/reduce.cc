@@ -187,9 +187,18 @@ void find_extremes(const Reduce& job) {
   });
 }
 
+bool is_all_finite(const Reduce& job) {
+  return with_real_type(job.out_dtype, [&]<class T>(T) {
+    const T* results = job.out.as<const T>();
+    return std::all_of(results, results + job.outer * job.inner, [](T x) { return std::isfinite(convert<double>(x)); });
+  });
+}
+
 }  // namespace
 
 void run_reduce(const Reduce& job) {
+  if (job.out_dtype == DType::f64 && job.op == ReduceOp::sum_squares) return fold<SumSquaresFold, double>(job);
+  if (job.out_dtype == DType::f64 && job.op == ReduceOp::sum) return fold<SumFold, double>(job);
   with_type(job.in_dtype, [&]<class Stored>(Stored) {
     using T = ComputeType<Stored>;
     switch (job.op) {
@@ -201,6 +210,8 @@ void run_reduce(const Reduce& job) {
       default: return &find_extremes<MinFold, Stored>;
     }
   })(job);
+  // f64 is slower, so a mean goes that way only once its sum has overflowed.
+  if (job.op == ReduceOp::sum && job.divisor > 1 && !is_all_finite(job)) fold<SumFold, double>(job);
 }
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE

@@ -1,10 +1,12 @@
 #include "core/cpu/threads.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <atomic>
 
 #include "core/base/context.h"
+#include "core/base/counted.h"
 #include "core/base/fail.h"
 #include "sheaf/runtime.h"
 
@@ -17,6 +19,11 @@ std::atomic<int>& budget() {
   static std::atomic<int> threads = omp_get_max_threads();
   return threads;
 }
+
+/// A forked child has none of its parent's threads, and OpenMP would wait for them for ever. They may be the user's.
+constinit std::atomic<bool> had_threads = false, has_lost_threads = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork([] { had_threads = !detail::is_single_threaded(); }, nullptr,
+                                                         [] { has_lost_threads = has_lost_threads || had_threads; });
 
 }  // namespace
 
@@ -31,7 +38,10 @@ int get_num_threads() { return detail::cpu::thread_budget(); }
 
 namespace detail::cpu {
 
-int thread_budget() { return thread_context.threads > 0 ? thread_context.threads : budget().load(); }
+int thread_budget() {
+  if (has_lost_threads) return 1;
+  return thread_context.threads > 0 ? thread_context.threads : budget().load();
+}
 
 void run_on_threads(int threads, std::int64_t count, void (*body)(const void*, std::int64_t, std::int64_t),
                     const void* context) {

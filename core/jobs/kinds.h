@@ -60,8 +60,8 @@ struct Iota {
   std::int64_t numel;
 };
 
-/// Reduces a contiguous [outer, length, inner] to [outer, inner], in the compute type of `in_dtype`. The result does
-/// not vary from run to run.
+/// Reduces a contiguous [outer, length, inner] to [outer, inner], in the compute type of `in_dtype`, or in f64 for a
+/// result of that type. The result does not vary from run to run.
 struct Reduce {
   const char* name() const;
   void list(auto& range) const {
@@ -76,7 +76,7 @@ struct Reduce {
   Address out;
   DType out_dtype;
   std::int64_t outer, length, inner;
-  /// Divides a floating-point sum before it is stored, so that a mean of halves does not overflow.
+  /// Divides a floating-point sum before it is stored, and a mean then overflows only if its value does.
   double divisor = 1;
 };
 
@@ -184,13 +184,14 @@ struct Indexed {
 struct Bounds {
   static const char* name() { return "check_bounds"; }
   void list(auto& range) const { range(Use::read, values, dtype, numel); }
+  SHEAF_INLINE std::int64_t size() const { return last < INT64_MAX ? last + 1 : last; }
 
   const char* op;
   Device device;
   Address values;
   DType dtype;
   std::int64_t numel, first, last;
-  /// What the CPU throws. In it, {0} is `op`, {1} the value, {2} `last + 1` and {3} `note`.
+  /// A literal to throw. In it, {0} is `op`, {1} the value, {2} `size()` and {3} `note`.
   const char* message;
   std::int64_t note;
 };
@@ -302,7 +303,7 @@ struct Categorical {
   Device device;
   DType dtype;
   /// The logits are a contiguous [rows, classes]. Without `uniform`, `chosen` is given and not drawn, and is treated as
-  /// the positions of an Indexed are.
+  /// the positions of an Indexed are. So is a draw from a row that has no class.
   Address logits, uniform, chosen, log_prob;
   std::int64_t count, rows, classes;
 };

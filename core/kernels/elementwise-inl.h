@@ -25,7 +25,7 @@
 // These have a front end of their own.
 #define SHEAF_OTHER_OPS(X)                                                                                          \
   X(Copy, copy) X(Pow, pow) X(Lerp, lerp) X(Clamp, clamp) X(Where, where) X(LeakyRelu, leaky_relu) X(Elu, elu)      \
-  X(MulAdd, mul_add) X(NormalLogProb, normal_log_prob)
+  X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob)
 
 // These serve gradient rules.
 #define SHEAF_GRADIENT_OPS(X)                                                                                       \
@@ -40,7 +40,8 @@
   X(ByThird<Lerp>, lerp_weight_grad) X(ByFirst<Atan2>, atan2_y_grad) X(BySecond<Atan2>, atan2_x_grad)               \
   X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) X(ByFirst<Clamp>, clamp_grad)          \
   X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad) X(ByFirst<Lerp>, lerp_start_grad)           \
-  X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)
+  X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)                            \
+  X(ByFirst<Div>, numerator_grad) X(ByFirst<Log>, log_grad)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -69,13 +70,25 @@ using enum Source;
 /// The result's gradient, unchanged.
 inline constexpr GradientRule pass = {MapOp::copy, {grad}};
 
+/// `x`, but 0 wherever `g` is. A result that has no part in the loss gives no gradient, however steep it is.
+template <class V>
+SHEAF_INLINE V unless_zero(V g, V x) {
+  return select(g == V(0), V(0), x);
+}
+
+/// A product in which 0 outweighs an infinity.
+template <class V>
+SHEAF_INLINE V times(V a, V b) {
+  return select(a == V(0) || b == V(0), V(0), a * b);
+}
+
 /// The gradient of one of a functor's inputs, as an op of its own.
 #define SHEAF_GRADIENT_OP(Name, input)                                           \
   template <class Functor>                                                       \
   struct Name : MapFunctor<Functor::gradients.input.arguments(), Domain::real> { \
-    template <class... V>                                                        \
-    static SHEAF_INLINE auto value(V... in) {                                    \
-      return Functor::by_##input(in...);                                         \
+    template <class V, class... Rest>                                            \
+    static SHEAF_INLINE V value(V g, Rest... kept) {                             \
+      return unless_zero(g, Functor::by_##input(g, kept...));                    \
     }                                                                            \
   };
 SHEAF_GRADIENT_OP(ByFirst, first)
@@ -124,18 +137,26 @@ struct Sub : MapFunctor<2, Domain::numeric> {
 
 struct Mul : MapFunctor<2, Domain::any> {
   SHEAF_VALUE(V a, V b) { return a * b; }
-  static constexpr GradientRules gradients = {{MapOp::mul, {grad, second}}, {MapOp::mul, {grad, first}}};
+  static constexpr GradientRules gradients = {{MapOp::weigh, {grad, second}}, {MapOp::weigh, {grad, first}}};
+};
+
+/// For gradients, and for terms whose chance may be 0.
+struct Weigh : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V a, V b) { return times(a, b); }
+  static constexpr GradientRules gradients = Mul::gradients;
 };
 
 struct MulAdd : MapFunctor<3, Domain::numeric> {
   SHEAF_VALUE(V a, V b, V c) { return a * b + c; }
-  static constexpr GradientRules gradients = {{MapOp::mul, {grad, second}}, {MapOp::mul, {grad, first}}, pass};
+  static constexpr GradientRules gradients = {{MapOp::weigh, {grad, second}}, {MapOp::weigh, {grad, first}}, pass};
 };
 
 struct Div : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V a, V b) { return a / b; }
-  static constexpr GradientRules gradients = {{MapOp::div, {grad, second}}, {MapOp::div_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -g * (a / b / b); }
+  static constexpr GradientRules gradients = {{MapOp::numerator_grad, {grad, second}},
+                                              {MapOp::div_grad, {grad, first, second}}};
+  SHEAF_FORMULA(by_first)(V g, V b) { return g / b; }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -times(g, a / b / b); }
 };
 
 struct FloorDivide : MapFunctor<2, Domain::numeric> {
@@ -152,8 +173,8 @@ struct Pow : MapFunctor<2, Domain::numeric> {
   SHEAF_VALUE(V a, V b) { return pow(a, b); }
   static constexpr GradientRules gradients = {{MapOp::pow_base_grad, {grad, first, second}},
                                               {MapOp::pow_exponent_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_first)(V g, V a, V b) { return select(b == V(0), V(0), g * b * pow(a, b - V(1))); }
-  SHEAF_FORMULA(by_second)(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * pow(a, b) * log(a)); }
+  SHEAF_FORMULA(by_first)(V g, V a, V b) { return times(g, times(b, pow(a, b - V(1)))); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * times(pow(a, b), log(a))); }
 };
 
 struct Neg : MapFunctor<1, Domain::numeric> {
@@ -167,12 +188,12 @@ struct Sign : MapFunctor<1, Domain::any> {
 
 struct Abs : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return abs(x); }
-  SHEAF_GRADIENT(abs_grad, first)(V g, V x) { return g * Sign::value(x); }
+  SHEAF_GRADIENT(abs_grad, first)(V g, V x) { return times(g, Sign::value(x)); }
 };
 
 struct Square : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return x * x; }
-  SHEAF_GRADIENT(square_grad, first)(V g, V x) { return g * (x + x); }
+  SHEAF_GRADIENT(square_grad, first)(V g, V x) { return times(g, x + x); }
 };
 
 struct Floor : MapFunctor<1, Domain::numeric> {
@@ -188,12 +209,17 @@ struct Round : MapFunctor<1, Domain::numeric> {
 };
 
 struct Lerp : MapFunctor<3, Domain::real> {
-  SHEAF_VALUE(V a, V b, V w) { return select(abs(w) < V(0.5), a + w * (b - a), b - (b - a) * (V(1) - w)); }
+  SHEAF_VALUE(V a, V b, V w) {
+    // Each half starts from its own end, which makes both ends exact. The second is kept from stepping back.
+    const V span = b - a, middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
+    const V far = select(span > V(0), larger(from_end, middle), smaller(from_end, middle));
+    return select(abs(span) < V(INFINITY), select(w < V(0.5), a + w * span, far), times(V(1) - w, a) + times(w, b));
+  }
   static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
-                                              {MapOp::mul, {grad, third}},
+                                              {MapOp::weigh, {grad, third}},
                                               {MapOp::lerp_weight_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_first)(V g, V w) { return g * (V(1) - w); }
-  SHEAF_FORMULA(by_third)(V g, V a, V b) { return g * (b - a); }
+  SHEAF_FORMULA(by_first)(V g, V w) { return times(g, V(1) - w); }
+  SHEAF_FORMULA(by_third)(V g, V a, V b) { return select(a == b, V(0), g * (b - a)); }
 };
 
 // Real functions
@@ -215,7 +241,7 @@ struct Rsqrt : MapFunctor<1, Domain::real> {
 
 struct Exp : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return exp(x); }
-  static constexpr GradientRules gradients = {{MapOp::mul, {grad, result}}};
+  static constexpr GradientRules gradients = {{MapOp::weigh, {grad, result}}};
 };
 
 struct Expm1 : MapFunctor<1, Domain::real> {
@@ -225,7 +251,7 @@ struct Expm1 : MapFunctor<1, Domain::real> {
 
 struct Log : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return log(x); }
-  static constexpr GradientRules gradients = {{MapOp::div, {grad, first}}};
+  SHEAF_GRADIENT(log_grad, first)(V g, V x) { return g / x; }
 };
 
 struct Log1p : MapFunctor<1, Domain::real> {
@@ -257,8 +283,12 @@ struct Atan2 : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V y, V x) { return atan2(y, x); }
   static constexpr GradientRules gradients = {{MapOp::atan2_y_grad, {grad, first, second}},
                                               {MapOp::atan2_x_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_first)(V g, V y, V x) { return g * x / (x * x + y * y); }
-  SHEAF_FORMULA(by_second)(V g, V y, V x) { return -g * y / (x * x + y * y); }
+  SHEAF_FORMULA(by_first)(V g, V y, V x) {
+    // Scaled, since the squares may leave the type's range. The origin and the infinities get 0.
+    const V size = larger(abs(x), abs(y)), u = x / size, v = y / size;
+    return select(size == V(0) || size == V(INFINITY), V(0), g * u / (u * u + v * v) / size);
+  }
+  SHEAF_FORMULA(by_second)(V g, V y, V x) { return -by_first(g, x, y); }
 };
 
 struct Asin : MapFunctor<1, Domain::real> {
@@ -300,7 +330,7 @@ struct Relu : MapFunctor<1, Domain::numeric> {
 };
 
 struct LeakyRelu : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V x, V slope) { return select(x > V(0), x, x * slope); }
+  SHEAF_VALUE(V x, V slope) { return select(x > V(0), x, select(x == V(-INFINITY), times(x, slope), x * slope)); }
   SHEAF_GRADIENT(leaky_relu_grad, first, second)(V g, V x, V slope) { return select(x > V(0), g, g * slope); }
 };
 
@@ -310,10 +340,10 @@ struct Elu : MapFunctor<2, Domain::real> {
 };
 
 struct Silu : MapFunctor<1, Domain::real> {
-  SHEAF_VALUE(V x) { return x * logistic(x); }
+  SHEAF_VALUE(V x) { return times(x, logistic(x)); }
   SHEAF_GRADIENT(silu_grad, first)(V g, V x) {
     const V s = logistic(x);
-    return g * s * (V(1) + x * (V(1) - s));
+    return g * times(s, V(1) + times(x, V(1) - s));
   }
 };
 
@@ -324,10 +354,10 @@ SHEAF_INLINE V normal_cdf(V x) {
 }
 
 struct Gelu : MapFunctor<1, Domain::real> {
-  SHEAF_VALUE(V x) { return x * normal_cdf(x); }
+  SHEAF_VALUE(V x) { return times(x, normal_cdf(x)); }
   /// The constant is 1 / sqrt(2 pi).
   SHEAF_GRADIENT(gelu_grad, first)(V g, V x) {
-    return g * (normal_cdf(x) + x * V(0.39894228040143268) * exp(V(-0.5) * x * x));
+    return g * (normal_cdf(x) + times(x * V(0.39894228040143268), exp(V(-0.5) * x * x)));
   }
 };
 
@@ -438,6 +468,11 @@ struct IsFinite : MapFunctor<1, Domain::test> {
 };
 
 // Distributions
+
+/// `x - peak`, where `peak` is the largest of a row. A row that is all masked stays so, and infinite logits tie.
+struct BelowPeak : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V x, V peak) { return select(x == peak, select(x == V(-INFINITY), x, V(0)), x - peak); }
+};
 
 /// Divides before it squares, so a tiny scale does not underflow. The constant is log(2 pi) / 2.
 struct NormalLogProb : MapFunctor<3, Domain::real> {

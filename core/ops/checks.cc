@@ -6,15 +6,12 @@
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
-namespace {
 
 const void* end_of(const TensorImpl& tensor) {
   std::int64_t last = 0;
   for (int axis = 0; axis < tensor.rank(); ++axis) last += (tensor.shape[axis] - 1) * tensor.strides[axis];
   return tensor.at(last + 1);
 }
-
-}  // namespace
 
 void refuse_devices(const char* op, Device a, Device b) {
   if (thread_context.replica != nullptr) {

@@ -15,36 +15,28 @@ namespace {
 
 using Indices = std::span<const Index>;
 
-/// The same view, on a contiguous tensor of this shape.
-Layout on_contiguous(const char* op, const Shape& shape, Indices indices) {
-  return Subscript(op, shape, contiguous_strides(shape), indices).view();
+/// The subscript's view, on a contiguous tensor of the shape of `base`.
+Layout on_contiguous(const char* op, const TensorImpl& base, const Subscript& subscript, Indices indices) {
+  const Shape strides = contiguous_strides(base.shape);
+  return base.strides == strides ? subscript.view() : Subscript(op, base.shape, strides, indices).view();
 }
+
+/// Ops along an axis take a tensor with no axes as one with a single element.
+Tensor with_an_axis(const Tensor& x) { return x.dim() > 0 ? x : unsqueeze(x, 0); }
 
 /// The values of a write, with the target's type and device and no more axes than the selection has.
 Tensor values_for(const Operand& values, const TensorImpl& target, const Shape& shape) {
   if (values.tensor() == nullptr) return full({}, values.number(), {target.dtype, target.device});
-  Tensor result = *values.tensor();
-  if (result.dim() > 0 || result.device().is_cuda()) require_same_device("index_put_", target, impl(result));
+  Tensor result = beside("index_put_", target, *values.tensor());
   while (result.dim() > shape.size() && result.size(0) == 1) result = squeeze(result, 0);
   if (!broadcasts_to(result.shape(), shape)) {
     fail("index_put_: values of shape {} do not broadcast to the selected shape {}", values.tensor()->shape(), shape);
   }
-  return safe_from_writes(to(result, target.device, target.dtype), target);
-}
-
-/// Makes `x[indices]` a selection from a flat `x`, for a recorded write: one rule then serves every kind of index.
-Selection flat_selection(const TensorImpl& x, Indices indices) {
-  const Tensor positions = index(view(arange(x.numel, {.device = x.device}), x.shape), indices);
-  Shape walks = positions.shape();
-  for (int axis = 0; axis < walks.size(); ++axis) walks[axis] = -1;
-  Selection selection("index_put_", positions.shape(), walks);
-  selection.choose(impl(alias(x, {x.numel}, {0})), 0, positions);
-  return selection;
+  return safe_from_writes(to(result, target.dtype), target);
 }
 
 /// The places that `gather` reads.
-Selection selection_along(const char* op, const Tensor& x, int dim, const Tensor& index) {
-  const TensorImpl& base = impl(x);
+Selection selection_along(const char* op, const TensorImpl& base, int dim, const Tensor& index) {
   const int axis = wrap_dim(op, dim, base.rank());
   const Shape shape = index.shape();
   Shape walks;
@@ -63,8 +55,7 @@ Selection selection_along(const char* op, const Tensor& x, int dim, const Tensor
 /// The part of a scatter's source that the index covers.
 Tensor source_for(const char* op, const Operand& source, const TensorImpl& target, const Shape& shape) {
   if (source.tensor() == nullptr) return full({}, source.number(), {target.dtype, target.device});
-  Tensor part = *source.tensor();
-  require_same_device(op, target, impl(part));
+  Tensor part = with_an_axis(beside(op, target, *source.tensor()));
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (part.dim() != shape.size() || part.size(axis) < shape[axis]) {
       fail("{}: a source of shape {} does not cover an index of shape {}", op, source.tensor()->shape(), shape);
@@ -74,23 +65,15 @@ Tensor source_for(const char* op, const Operand& source, const TensorImpl& targe
   return safe_from_writes(to(part, target.dtype), target);
 }
 
-Tensor scattered(const char* op, IndexMode mode, const Tensor& x, int dim, const Tensor& index, const Operand& source) {
-  const Selection selection = selection_along(op, x, dim, index);
-  const Tensor values = source_for(op, source, impl(x), selection.shape());
-  Tensor result = clone(detached_alias(impl(x)));
-  selection.run(mode, impl(values), impl(result));
-  if (wants_grad(x, values)) selection.record_write(mode, result, x, values);
-  return result;
-}
-
-const Tensor& scatter_in_place(const char* op, IndexMode mode, const Tensor& x, int dim, const Tensor& index,
-                               const Operand& source) {
-  if (check_writable(op, impl(x), source.tensor() != nullptr && wants_grad(*source.tensor()))) {
-    become(x, scattered(op, mode, x, dim, index, source));
-  } else {
-    const Selection selection = selection_along(op, x, dim, index);
-    selection.run(mode, impl(source_for(op, source, impl(x), selection.shape())), impl(x));
-  }
+Tensor scatter_in_place(const char* op, IndexMode mode, const Tensor& x, int dim, const Tensor& index,
+                        const Operand& source) {
+  const TensorImpl& self = impl(x);
+  const bool is_recorded = check_writable(op, self, source.tensor() != nullptr && wants_grad(*source.tensor()));
+  const Tensor target = with_an_axis(detached_alias(self));
+  const Selection selection = selection_along(op, impl(target), dim, with_an_axis(index));
+  const Tensor values = source_for(op, source, self, selection.shape());
+  selection.run(mode, impl(values), impl(target));
+  if (is_recorded) selection.record_write(mode, x, {target.shape(), contiguous_strides(target.shape())}, values);
   return x;
 }
 
@@ -103,39 +86,31 @@ Tensor index(const Tensor& x, Indices indices) {
   if (is_whole && subscript.has_tensors()) return subscript.selection(base).read(x);
 
   Tensor viewed = subscript.view().on(base);
-  if (wants_grad(x)) {
-    const bool is_dense = base.strides == contiguous_strides(base.shape);
-    record_part("index", viewed, x, is_dense ? subscript.view() : on_contiguous("index", base.shape, indices));
-  }
+  if (wants_grad(x)) record_part("index", viewed, x, on_contiguous("index", base, subscript, indices));
   return !subscript.has_tensors() ? viewed : subscript.selection(impl(viewed)).read(viewed);
 }
 
 Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& values, bool accumulate) const {
   const TensorImpl& self = impl(*this);
   const IndexMode mode = accumulate ? IndexMode::add : IndexMode::write;
-  if (check_writable("index_put_", self, values.tensor() != nullptr && wants_grad(*values.tensor()))) {
-    const Selection selection = flat_selection(self, indices);
-    const Tensor source = values_for(values, self, selection.shape()), before = sheaf::reshape(*this, {self.numel});
-    const Tensor after = sheaf::clone(detached_alias(impl(before)));
-    selection.run(mode, impl(source), impl(after));
-    selection.record_write(mode, after, before, source);
-    become(*this, sheaf::view(after, self.shape));
-    return *this;
-  }
-
+  const bool is_recorded =
+      check_writable("index_put_", self, values.tensor() != nullptr && wants_grad(*values.tensor()));
   const Subscript subscript("index_put_", self.shape, self.strides, indices);
   const Tensor viewed = subscript.view().on(self);
-  if (!subscript.has_tensors()) {
+  if (!is_recorded && !subscript.has_tensors()) {
     const Tensor source = values_for(values, self, viewed.shape());
     accumulate ? viewed.add_(source) : viewed.copy_(source);
-  } else {
-    const Selection selection = subscript.selection(impl(viewed));
-    selection.run(mode, impl(values_for(values, self, selection.shape())), impl(viewed));
+    return *this;
   }
+  const Selection selection = subscript.selection(impl(viewed));
+  const Tensor source = values_for(values, self, selection.shape());
+  selection.run(mode, impl(source), impl(viewed));
+  if (is_recorded) selection.record_write(mode, *this, on_contiguous("index_put_", self, subscript, indices), source);
   return *this;
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  if (x.dim() == 0 && index.numel() == 1) return squeeze(index_select(with_an_axis(x), dim, index));
   const TensorImpl& base = impl(x);
   const int axis = wrap_dim("index_select", dim, base.rank());
   if (index.dim() > 1) fail("index_select: the index must be a vector, got shape {}", index.shape());
@@ -150,15 +125,17 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
 }
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
-  return selection_along("gather", x, dim, index).read(x);
+  const Tensor base = with_an_axis(x),
+               result = selection_along("gather", impl(base), dim, with_an_axis(index)).read(base);
+  return index.dim() > 0 ? result : squeeze(result);
 }
 
 Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source) {
-  return scattered("scatter", IndexMode::write, x, dim, index, source);
+  return scatter_in_place("scatter", IndexMode::write, clone(x), dim, index, source);
 }
 
 Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
-  return scattered("scatter_add", IndexMode::add, x, dim, index, source);
+  return scatter_in_place("scatter_add", IndexMode::add, clone(x), dim, index, source);
 }
 
 Tensor Tensor::scatter_(int dim, const Tensor& index, const Operand& source) const {
@@ -178,6 +155,7 @@ Tensor one_hot(const Tensor& classes, std::int64_t num_classes) {
 
 Tensor flip(const Tensor& x, const Dims& dims) {
   if (dims.list().empty()) fail("flip: needs at least one axis");
+  if (x.dim() == 0) return squeeze(flip(with_an_axis(x), dims));
   Tensor result = x;
   for (const std::int64_t dim : dims.list()) {
     const int axis = wrap_dim("flip", dim, x.dim());

@@ -188,8 +188,7 @@ Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOpt
   check_factors("baddbmm", impl(product), impl(input));
   if (!broadcasts_to(input.shape(), product.shape()))
     fail("baddbmm: shape {} does not broadcast to the product's {}", input.shape(), product.shape());
-  if (options.beta == 0) return product * options.alpha;
-  return map(MapOp::mul_add, {product, options.alpha, options.beta == 1 ? input : input * options.beta});
+  return map(MapOp::mul_add, {product, options.alpha, options.beta == 1 ? input : weigh(input, options.beta)});
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -25,8 +25,6 @@ struct Plan {
   bool wants_grad = false;
 };
 
-bool goes_anywhere(const TensorImpl& tensor) { return tensor.rank() == 0 && tensor.device.is_cpu(); }
-
 Device common_device(const char* name, Operands inputs) {
   const TensorImpl* anchor = nullptr;
   for (const Operand& input : inputs) {
@@ -44,7 +42,29 @@ Device common_device(const char* name, Operands inputs) {
   return anchor != nullptr ? anchor->device : Device();
 }
 
-Plan make_plan(const char* name, Domain domain, Operands inputs) {
+/// A number, or a tensor with no axes, does not widen a small integer type. Arithmetic wraps around either way, but
+/// these ops would give a result that fits neither the value nor its wrapped form. A bound that never applies is fine.
+void require_representable(const char* name, MapOp op, DType dtype, Operands inputs) {
+  using enum MapOp;
+  const bool is_strict =
+      op == floor_divide || op == remainder || op == where || op == lt || op == le || op == gt || op == ge;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const bool is_ceiling = op == minimum || op == clamp_max || (op == clamp && i == 2);
+    const bool is_floor = op == maximum || op == clamp_min || (op == clamp && i == 1);
+    const Tensor* tensor = inputs[i].tensor();
+    if (!(is_strict || is_ceiling || is_floor) || (tensor != nullptr && tensor->dtype() <= dtype)) continue;
+    const std::int64_t first = is_floor ? INT64_MIN : (dtype == DType::u8 ? 0 : INT32_MIN),
+                       last = is_ceiling ? INT64_MAX : (dtype == DType::u8 ? UINT8_MAX : INT32_MAX);
+    if (tensor != nullptr) {
+      check_bounds(name, *tensor, first, last, "{0}: {1} does not fit the other operand's type; widen that with to()");
+    } else if (const auto number = inputs[i].number().as<std::int64_t>(); number < first || number > last) {
+      fail("{}: {} does not fit {}; widen the tensor with to()", name, number, dtype);
+    }
+  }
+}
+
+Plan make_plan(const char* name, MapOp op, Operands inputs) {
+  const Domain domain = traits_of(op).domain;
   Plan plan{{}, common_device(name, inputs), result_type(inputs), {}};
   for (const Operand& input : inputs) {
     if (input.tensor() == nullptr) continue;
@@ -60,6 +80,7 @@ Plan make_plan(const char* name, Domain domain, Operands inputs) {
   if (domain == Domain::numeric && plan.common == DType::boolean) {
     fail("{}: needs numbers, got bool; convert with to(), or use the logical ops", name);
   }
+  if (plan.common == DType::u8 || plan.common == DType::i32) require_representable(name, op, plan.common, inputs);
   plan.result = domain == Domain::test ? DType::boolean : plan.common;
   return plan;
 }
@@ -80,9 +101,13 @@ void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) 
   const bool rounds = traits_of(op).domain == Domain::test && is_floating_point(plan.common);
   Map job{op, compute_type(plan.common), Loop(plan.device, plan.shape)};
   out.add_to(job.loop);
+  PoolVector<Tensor> rounded;
   for (const Operand& input : inputs) {
     const TensorImpl* tensor = input.tensor() != nullptr ? &impl(*input.tensor()) : nullptr;
     if (tensor != nullptr && tensor->device == plan.device) {
+      // The kernel itself rounds only to the compute type.
+      if (rounds && job.compute != plan.common && tensor->dtype != plan.common)
+        tensor = &impl(rounded.emplace_back(to(detach(*input.tensor()), plan.common)));
       tensor->add_to(job.loop);
     } else {
       const Scalar number = tensor != nullptr ? read_scalar(*tensor) : input.number();
@@ -189,7 +214,7 @@ Tensor map_span(MapOp op, Operands inputs) {
     if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
     return result;
   }
-  const Plan plan = make_plan(name_of(op), traits_of(op).domain, inputs);
+  const Plan plan = make_plan(name_of(op), op, inputs);
   Tensor result = allocate(plan.shape, plan.result, plan.device);
   launch(op, plan, impl(result), inputs);
   if (plan.wants_grad) record_map(op, result, inputs);
@@ -200,7 +225,7 @@ int category(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == DTyp
 
 Plan plan_in_place(const char* name, MapOp op, Operands inputs) {
   const TensorImpl& self = impl(*inputs[0].tensor());
-  Plan plan = make_plan(name, traits_of(op).domain, inputs);
+  Plan plan = make_plan(name, op, inputs);
   if (plan.device != self.device) refuse_devices(name, self.device, plan.device);
   if (plan.shape != self.shape) fail("{}: a result of shape {} does not fit in {}", name, plan.shape, self.shape);
   if (category(plan.result) > category(self.dtype)) {
@@ -237,7 +262,11 @@ void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializ
   for (const Tensor& output : outputs) impl(output).add_to(job.loop);
   for (const Operand& input : inputs) {
     const Tensor* tensor = input.tensor();
-    tensor != nullptr && tensor->defined() ? impl(*tensor).add_to(job.loop) : job.loop.add(input.number());
+    if (tensor == nullptr || !tensor->defined()) {
+      job.loop.add(input.number());
+    } else {
+      impl(*tensor).device == first.device ? impl(*tensor).add_to(job.loop) : job.loop.add(read_scalar(impl(*tensor)));
+    }
   }
   job.loop.simplify();
   submit(job);

@@ -12,6 +12,9 @@ namespace sheaf::detail {
 
 Tensor map(MapOp op, std::initializer_list<Operand> inputs);
 
+/// `a * b`, but 0 wherever either is, even if the other is infinite.
+inline Tensor weigh(const Operand& a, const Operand& b) { return map(MapOp::weigh, {a, b}); }
+
 /// Writes the result over the first input, which is a tensor, and returns that. `name` is for errors.
 const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs);
 /// Throws what that would, and does nothing else.
@@ -23,8 +26,8 @@ DType result_type(std::span<const Operand> operands);
 
 // These check nothing and record nothing.
 
-/// Runs a functor of fused-inl.h. The outputs have one shape, to which the inputs broadcast, and all share a device. An
-/// undefined input, such as an absent gradient, reads as 0.
+/// Runs a functor of fused-inl.h. The outputs have one shape, to which the inputs broadcast, and one device, as do the
+/// inputs with axes. An undefined input, such as an absent gradient, reads as 0.
 void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs);
 
 /// Converts, broadcasts and crosses devices as needed. The two must not overlap.

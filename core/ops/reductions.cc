@@ -8,6 +8,7 @@
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -23,7 +24,7 @@ struct Reduced {
   Reduced(const char* name, const Shape& shape, const Dims& dims, bool keepdim) : op(name), kept(shape) {
     if (dims.list().empty()) mask = (1U << shape.size()) - 1;
     for (const std::int64_t dim : dims.list()) {
-      const int axis = wrap_dim(op, dim, std::max(shape.size(), 1));
+      const int axis = axis_of(op, dim, shape.size());
       if (has(axis)) fail("{}: {} names axis {} twice", op, dims.list(), axis);
       if (!shape.empty()) mask |= 1U << axis;
     }
@@ -109,34 +110,72 @@ Tensor quantify(const char* name, ReduceOp op, const Tensor& x, const Dims& dims
   return reduce(op, to(x, DType::boolean), axes, DType::boolean);
 }
 
-/// `x` minus its mean, in the compute type. Two passes keep the variance of values far from zero accurate.
-Tensor centred(const Tensor& x, Reduced axes) {
-  const NoGrad no_grad;
+/// The mean of what `op` sums, with the reduced axes kept.
+Tensor kept_mean(ReduceOp op, const Tensor& x, Reduced axes, DType dtype) {
   axes.result = axes.kept;
-  return x - reduce(ReduceOp::sum, x, axes, compute_type(x.dtype()), static_cast<double>(axes.length));
+  return reduce(op, x, axes, dtype, static_cast<double>(axes.length));
 }
+
+/// `x` minus its mean, in the compute type. The second round removes what the first mean lost to rounding, which is
+/// all that is left of values that lie close together and far from zero.
+Tensor centred(const Tensor& x, const Reduced& axes) {
+  const DType wide = compute_type(x.dtype());
+  const Tensor rough = to(detach(x), wide) - kept_mean(ReduceOp::sum, x, axes, wide);
+  return rough.sub_(kept_mean(ReduceOp::sum, rough, axes, wide));
+}
+
+/// `a / b`, but 0 wherever `a` is.
+Tensor share_of(const Tensor& a, const Tensor& b) { return map(MapOp::numerator_grad, {a, b}); }
+
+/// In f64. The powers are of each element over the largest, so that they stay in range.
+Tensor power_norm(const Tensor& x, const Reduced& axes, double p) {
+  const Tensor sizes = abs(to(detach(x), DType::f64));
+  if (x.numel() == 0) return reduce(ReduceOp::sum, sizes, axes, DType::f64);
+  const Tensor peak = reduce(ReduceOp::max, sizes, axes, DType::f64), unit = where(isfinite(peak), peak, 1);
+  return unit * pow(reduce(ReduceOp::sum, pow(share_of(sizes, view(unit, axes.kept)), p), axes, DType::f64), 1 / p);
+}
+
+// Squares are summed in f64, since those of an f32 may leave its range.
 
 /// The variance or, with `is_root`, the standard deviation.
 Tensor dispersion(const char* name, const Tensor& x, const Dims& dims, VarianceOptions options, bool is_root) {
   require_floating_point(name, x.dtype());
   const Reduced axes(name, x.shape(), dims, options.keepdim);
   const double divisor = std::max(static_cast<double>(axes.length) - options.correction, 0.0);
-  const Tensor deviations = centred(x, axes);
-  Tensor result = reduce(ReduceOp::sum_squares, deviations, axes, deviations.dtype(), divisor);
-  if (is_root) result = sqrt(result);
+  const Tensor deviations = x.numel() > 0 ? centred(x, axes) : detach(x);
+  const Tensor variance = reduce(ReduceOp::sum_squares, deviations, axes, DType::f64, divisor);
+  const Tensor result = to(is_root ? sqrt(variance) : variance, deviations.dtype());
   if (wants_grad(x)) {
     record(name, result, {x},
            [kept = axes.kept, divisor, deviations = Saved(deviations),
             root = Saved(is_root ? result : Tensor())](Backward& pass) {
-             const Tensor& y = pass.unpack(root);
-             const Tensor factor = y.defined() ? where(y == 0, 0, pass.grad() / where(y == 0, 1, y)) : pass.grad() * 2;
-             pass.give(0, pass.unpack(deviations) * reshape(factor / divisor, kept));
+             const Tensor &d = pass.unpack(deviations), &y = pass.unpack(root);
+             const Tensor grad = reshape(pass.grad(), kept) * ((y.defined() ? 1 : 2) / divisor);
+             pass.give(0, weigh(grad, y.defined() ? share_of(d, reshape(y, kept)) : d));
            });
   }
   return to(result, x.dtype());
 }
 
 }  // namespace
+
+Tensor detail::self_standardize(const Tensor& x, const Dims& dims, double eps) {
+  if (x.numel() == 0) return clone(x);
+  const Reduced axes("LayerNorm", x.shape(), dims, true);
+  const Tensor deviations = centred(x, axes);
+  const Tensor spread =
+      to(sqrt(kept_mean(ReduceOp::sum_squares, deviations, axes, DType::f64) + eps), deviations.dtype());
+  Tensor result = share_of(deviations, spread);
+  if (wants_grad(x)) {
+    // Not the result, which the caller may change in place.
+    record("LayerNorm", result, {x}, [dims, deviations = Saved(deviations), spread = Saved(spread)](Backward& pass) {
+      const Tensor &g = pass.grad(), y = share_of(pass.unpack(deviations), pass.unpack(spread));
+      const Tensor along = weigh(y, mean(weigh(g, y), dims, {.keepdim = true}));
+      pass.give(0, share_of(g - mean(g, dims, {.keepdim = true}) - along, pass.unpack(spread)));
+    });
+  }
+  return result;
+}
 
 Tensor sum(const Tensor& x, const Dims& dims, ReduceOptions options) {
   const Reduced axes("sum", impl(x).shape, dims, options.keepdim);
@@ -175,15 +214,13 @@ Tensor norm(const Tensor& x, const NormOptions& options) {
   if (std::isinf(p)) return amax(abs(x), options.dim, {options.keepdim});
   if (p == 1) return sum(abs(x), options.dim, {options.keepdim});
   const Reduced axes("norm", x.shape(), options.dim, options.keepdim);
-  const DType wide = compute_type(x.dtype());
-  const Tensor result = p == 2 ? sqrt(reduce(ReduceOp::sum_squares, x, axes, wide))
-                               : pow(reduce(ReduceOp::sum, pow(abs(to(detach(x), wide)), p), axes, wide), 1 / p);
+  const Tensor result = to(p == 2 ? sqrt(reduce(ReduceOp::sum_squares, x, axes, DType::f64)) : power_norm(x, axes, p),
+                           compute_type(x.dtype()));
   if (wants_grad(x)) {
     record("norm", result, {x}, [p, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
-      const Tensor &input = pass.unpack(x), is_zero = input == 0;
-      const Tensor ratio = where(is_zero, 1, input) / where(is_zero, 1, reshape(pass.unpack(result), kept));
-      const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(abs(ratio), p - 1);
-      pass.give(0, where(is_zero, 0, slope) * reshape(pass.grad(), kept));
+      const Tensor ratio = share_of(pass.unpack(x), reshape(pass.unpack(result), kept));
+      const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(where(ratio == 0, 1, abs(ratio)), p - 1);
+      pass.give(0, weigh(reshape(pass.grad(), kept), slope));
     });
   }
   return to(result, x.dtype());

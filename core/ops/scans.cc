@@ -1,5 +1,7 @@
 #include "sheaf/ops/scans.h"
 
+#include <cmath>
+
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
@@ -18,22 +20,41 @@ Shape lines_along(const Shape& shape, int axis) {
   return {axes_between(shape, 0, axis).numel(), shape[axis], axes_between(shape, axis + 1, shape.size()).numel()};
 }
 
+Tensor sums_in_order(const Tensor& lines) {
+  const Tensor in = contiguous(lines);
+  Tensor out = empty_like(in);
+  if (in.numel() > 0)
+    submit(Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), in.size(0), in.size(1), in.size(2)});
+  return out;
+}
+
 /// `lines` is [outer, length, inner]. A long line goes in blocks, each then raised by the total of those before it.
-/// That keeps a GPU busy and rounding errors small and, unlike CUB's scan, gives the same sums on every run.
+/// That keeps a GPU busy and, unlike CUB's scan, gives the same sums on every run. With two levels and no more, a block
+/// starts exactly where the last one ended, so the sums of positive terms never fall.
 Tensor running_sums(const Tensor& lines) {
-  constexpr std::int64_t block = 256;
   const std::int64_t outer = lines.size(0), length = lines.size(1), inner = lines.size(2);
-  if (length <= 4 * block) {
-    const Tensor in = contiguous(lines);
-    Tensor out = empty_like(in);
-    if (in.numel() > 0) submit(Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), outer, length, inner});
-    return out;
-  }
-  const std::int64_t blocks = (length + block - 1) / block;
-  const Tensor padded = cat({lines, zeros({outer, blocks * block - length, inner}, lines.options())}, 1);
-  const Tensor sums = view(running_sums(view(padded, {outer * blocks, block, inner})), {outer, blocks, block, inner});
-  narrow(sums, 1, 1, blocks - 1) += unsqueeze(running_sums(select(narrow(sums, 1, 0, blocks - 1), 2, -1)), 2);
+  if (length <= 1024) return sums_in_order(lines);
+  const auto block = static_cast<std::int64_t>(std::sqrt(length)), blocks = (length + block - 1) / block;
+  const DType wide = is_floating_point(lines.dtype()) ? DType::f64 : DType::i64;
+  const Tensor padded = cat({lines, zeros({outer, blocks * block - length, inner}, {wide, lines.device()})}, 1);
+  const Tensor sums = view(sums_in_order(view(padded, {outer * blocks, block, inner})), {outer, blocks, block, inner});
+  narrow(sums, 1, 1, blocks - 1) += unsqueeze(sums_in_order(select(narrow(sums, 1, 0, blocks - 1), 2, -1)), 2);
   return contiguous(narrow(view(sums, padded.shape()), 1, 0, length));
+}
+
+/// By doubling the reach of each product in turn. Only multiplying keeps the gradient right at zeros.
+Tensor running_products(Tensor products, int axis) {
+  for (std::int64_t reach = 1, length = products.size(axis); reach < length; reach *= 2) {
+    const Tensor later = narrow(products, axis, reach, length - reach) * narrow(products, axis, 0, length - reach);
+    products = cat({narrow(products, axis, 0, reach), later}, axis);
+  }
+  return products;
+}
+
+/// `x * 2^exponents`. In two steps, since the power alone may be out of range.
+Tensor scaled(const Tensor& x, const Tensor& exponents) {
+  const Tensor bounded = clamp(exponents, -2046, 2046), half = floor(bounded * 0.5);
+  return x * pow(2, half) * pow(2, bounded - half);
 }
 
 }  // namespace
@@ -51,24 +72,25 @@ Tensor cumsum(const Tensor& x, int dim) {
   return result;
 }
 
-// By doubling the reach of each product in turn. Only multiplying keeps the gradient right at zeros.
 Tensor cumprod(const Tensor& x, int dim) {
-  const int axis = wrap_dim("cumprod", dim, std::max(x.dim(), 1));
-  const std::int64_t length = x.dim() == 0 ? 1 : x.size(axis);
-  Tensor products = clone(to(x, compute_type(x.dtype())));
-  for (std::int64_t reach = 1; reach < length; reach *= 2) {
-    const Tensor later = narrow(products, axis, reach, length - reach) * narrow(products, axis, 0, length - reach);
-    products = cat({narrow(products, axis, 0, reach), later}, axis);
-  }
-  return to(products, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+  const int axis = axis_of("cumprod", dim, x.dim());
+  if (x.numel() <= 1) return clone(is_floating_point(x.dtype()) ? x : to(x, DType::i64));
+  if (!is_floating_point(x.dtype())) return running_products(clone(to(x, DType::i64)), axis);
+  // Powers of two are taken out, which is exact, such that every run of factors has a product near 1. Then only a
+  // result can overflow, and nothing on the way to it.
+  const Tensor wide = to(x, DType::f64), sizes = abs(detach(wide));
+  const Tensor exponents = round(cumsum(log2(where(isfinite(sizes) & (sizes > 0), sizes, 1)), axis));
+  const Tensor before =
+      cat({zeros_like(narrow(exponents, axis, 0, 1)), narrow(exponents, axis, 0, x.size(axis) - 1)}, axis);
+  return to(scaled(running_products(scaled(wide, before - exponents), axis), exponents), x.dtype());
 }
 
 Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
-  const Tensor outline = sum(detach(x), dim ? Dims(*dim) : Dims(), options);
-  if (x.numel() == 0) return ones_like(outline);
+  const Dims dims = dim ? Dims(*dim) : Dims();
+  if (x.numel() == 0) return sum(x, dims, options) + 1;
   const bool has_axis = dim && x.dim() > 0;
-  return clone(reshape(select(cumprod(has_axis ? x : flatten(x), has_axis ? *dim : 0), has_axis ? *dim : 0, -1),
-                       outline.shape()));
+  const Tensor last = select(cumprod(has_axis ? x : flatten(x), has_axis ? *dim : 0), has_axis ? *dim : 0, -1);
+  return clone(reshape(last, argmax(x, dim, options).shape()));
 }
 
 Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_value, const Tensor& done,
@@ -80,7 +102,10 @@ Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_val
   const NoGrad no_grad;
   const auto prepared = [&](const char* name, const Tensor& x, DType dtype) {
     require_same_device("gae", impl(value), impl(x));
-    if (x.shape() != value.shape()) fail("gae: {} has shape {} but value has {}", name, x.shape(), value.shape());
+    if (x.shape() != value.shape()) {
+      fail("gae: {} has shape {} but value has {}; give all five one shape, and say which axis is time with time_dim",
+           name, x.shape(), value.shape());
+    }
     if (dtype == DType::boolean && x.dtype() != dtype) fail("gae: {} must be bool, got {}", name, x.dtype());
     return contiguous(to(x, dtype));
   };

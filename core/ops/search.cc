@@ -12,12 +12,27 @@ namespace sheaf {
 
 using namespace detail;
 
+namespace {
+
+/// The positions of a vector's true elements. It goes in pieces, since each needs room for all of its own.
+Tensor true_positions(const Tensor& mask) {
+  constexpr std::int64_t piece = 1 << 20;
+  const Tensor room = allocate({std::min(mask.numel(), piece)}, DType::i64, mask.device());
+  std::vector<Tensor> found = {narrow(room, 0, 0, 0)};
+  for (std::int64_t start = 0, count = 0; start < mask.numel(); start += piece) {
+    const Tensor part = contiguous(to(slice(mask, 0, {start, start + piece}), DType::boolean));
+    submit(Nonzero{mask.device(), address_of(part), address_of(room), part.numel(), &count});
+    if (mask.numel() <= piece) return narrow(room, 0, 0, count);
+    if (count > 0) found.push_back(narrow(room, 0, 0, count) + start);
+  }
+  return cat(found);
+}
+
+}  // namespace
+
 Tensor nonzero(const Tensor& x) {
-  const Device device = x.device();
-  const Tensor mask = contiguous(to(x, DType::boolean)), flat = allocate({x.numel()}, DType::i64, device);
-  std::int64_t count = 0;
-  if (x.numel() > 0) submit(Nonzero{device, address_of(mask), address_of(flat), x.numel(), &count});
-  Tensor coordinates = allocate({count, x.dim()}, DType::i64, device), rest = narrow(flat, 0, 0, count);
+  Tensor rest = true_positions(flatten(detach(x))),
+         coordinates = allocate({rest.numel(), x.dim()}, DType::i64, x.device());
   for (int axis = x.dim() - 1; axis >= 0; --axis) {
     select(coordinates, 1, axis).copy_(axis == 0 ? rest : remainder(rest, x.size(axis)));
     if (axis > 0) rest = floor_divide(rest, x.size(axis));
@@ -26,7 +41,7 @@ Tensor nonzero(const Tensor& x) {
 }
 
 Tensor argsort(const Tensor& x, int dim, SortOptions options) {
-  const int axis = wrap_dim("argsort", dim, std::max(x.dim(), 1));
+  const int axis = axis_of("argsort", dim, x.dim());
   if (x.dim() == 0 || x.numel() == 0) return zeros_like(x, {.dtype = DType::i64});
   const NoGrad no_grad;
   Tensor keys = to(transpose(x, axis, -1), compute_type(x.dtype()));
@@ -45,7 +60,9 @@ ValuesAndIndices sort(const Tensor& x, int dim, SortOptions options) {
 }
 
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim, TopKOptions options) {
-  const int axis = wrap_dim("topk", dim, x.dim());
+  const int axis = axis_of("topk", dim, x.dim());
+  if (x.dim() == 0 && (k == 0 || k == 1)) return sort(x, 0);
+  if (x.dim() == 0) fail("topk: k is {} but there is one element", k);
   if (k < 0 || k > x.size(axis)) fail("topk: k is {} but axis {} has size {}", k, axis, x.size(axis));
   const Tensor positions = contiguous(narrow(argsort(x, axis, {.descending = options.largest}), axis, 0, k));
   return {gather(x, axis, positions), positions};

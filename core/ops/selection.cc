@@ -56,11 +56,19 @@ void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positi
   choices_.push_back({axis, is_at_hand ? safe_from_writes(positions, indexed) : to(positions, indexed.device)});
 }
 
+// A running sum stops growing: at 256 or 2048 in half precision, and in f32 it is off by 1% after a million terms.
+// Widening takes a pass over all of `indexed`, so f32 does without where that would outweigh the job.
+DType Selection::type_for_sums(const TensorImpl& indexed) const {
+  if (!is_floating_point(indexed.dtype)) return indexed.dtype;
+  std::int64_t most_terms = 1;
+  for (int axis = 0; axis < shape_.size(); ++axis) most_terms *= walks_[axis] < 0 ? shape_[axis] : 1;
+  return most_terms > 1024 && indexed.numel <= 16 * shape_.numel() ? DType::f64 : compute_type(indexed.dtype);
+}
+
 void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
-  if (mode == IndexMode::add && is_floating_point(indexed.dtype) && compute_type(indexed.dtype) != indexed.dtype) {
-    // Half precision accumulates in f32, or a sum would stop growing at 256 or 2048.
-    const Tensor total = to(detached_alias(indexed), DType::f32);
-    run(mode, impl(to(detached_alias(dense), DType::f32)), impl(total));
+  if (const DType wide = mode == IndexMode::add ? type_for_sums(indexed) : indexed.dtype; wide != indexed.dtype) {
+    const Tensor total = to(detached_alias(indexed), wide);
+    run(mode, impl(to(detached_alias(dense), wide)), impl(total));
     return copy_elements(indexed, impl(total));
   }
   Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
@@ -85,24 +93,22 @@ Tensor Selection::read(const Tensor& indexed) const {
   if (wants_grad(indexed)) {
     record(op_, result, {indexed}, [kept = Kept(*this)](Backward& pass) {
       const Selection& selection = kept.unpack(pass);
-      pass.produce(0, [&](const Tensor& out, bool add) {
-        if (!add) fill_elements(impl(out), 0);
-        selection.run(IndexMode::add, impl(pass.grad()), impl(out));
-      });
+      pass.add_to_part(0, [&](const Tensor& total) { selection.run(IndexMode::add, impl(pass.grad()), impl(total)); });
     });
   }
   return result;
 }
 
-void Selection::record_write(IndexMode mode, const Tensor& result, const Tensor& before, const Tensor& values) const {
-  record(op_, result, {before, values}, [mode, kept = Kept(*this)](Backward& pass) {
+void Selection::record_write(IndexMode mode, const Tensor& target, const Layout& part, const Tensor& values) const {
+  record(op_, target, {target, values}, [mode, part, kept = Kept(*this)](Backward& pass) {
     const Selection& selection = kept.unpack(pass);
-    if (pass.needs(1)) pass.give(1, selection.read(pass.grad()));
-    if (mode == IndexMode::add) return pass.give(0, pass.grad());
+    // One gradient is handed down a whole chain of writes.
+    const Tensor rest = is_exclusive(impl(pass.grad())) ? pass.grad() : clone(pass.grad()),
+                 places = part.on(impl(rest));
+    if (pass.needs(1)) pass.give(1, selection.read(places));
     if (!pass.needs(0)) return;
-    Tensor rest = clone(pass.grad());
-    selection.run(IndexMode::write, impl(zeros({}, rest.options())), impl(rest));
-    pass.give(0, std::move(rest));
+    if (mode == IndexMode::write) selection.run(mode, impl(zeros({}, rest.options())), impl(places));
+    pass.hand_over(0, rest);
   });
 }
 

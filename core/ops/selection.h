@@ -3,7 +3,7 @@
 // The places in a tensor that tensors of positions pick out. All indexed reads and writes come down to one.
 
 #include "core/jobs/kinds.h"
-#include "core/tensor/impl.h"
+#include "core/ops/views.h"
 
 namespace sheaf::detail {
 
@@ -35,11 +35,15 @@ class Selection {
   Tensor read(const Tensor& indexed) const;
   /// Records nothing. `dense` broadcasts to `shape`, and has the type and device of `indexed`.
   void run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const;
-  /// Records that `result` is `before` with `values` written or added at these places.
-  void record_write(IndexMode mode, const Tensor& result, const Tensor& before, const Tensor& values) const;
+  /// Records that `values` have been written or added at these places of a view of `target`. `part` is where that view
+  /// would lie if `target` were contiguous. The cost is that of the selection, both now and in the backward pass.
+  void record_write(IndexMode mode, const Tensor& target, const Layout& part, const Tensor& values) const;
 
  private:
   class Kept;
+
+  /// The type in which sums are made in `indexed`.
+  DType type_for_sums(const TensorImpl& indexed) const;
 
   const char* op_;
   Shape shape_, walks_;

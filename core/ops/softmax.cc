@@ -1,8 +1,9 @@
-// These subtract the peak before they exponentiate, work in the compute type, and are one node of the graph each.
+// These subtract the peak before they exponentiate, work in the compute type, and are one node of the graph each. In a
+// row that is all masked, every chance is 0.
 
 #include "core/autograd/node.h"
-#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
+#include "core/ops/map.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -14,49 +15,59 @@ namespace {
 
 constexpr ReduceOptions keep = {.keepdim = true};
 
-Tensor below_peak(const char* op, const Tensor& x, int dim) {
-  require_floating_point(op, x.dtype());
-  const Tensor wide = to(detach(x), compute_type(x.dtype()));
-  return x.numel() == 0 ? wide : wide - amax(wide, dim, keep);
-}
+struct Exponentials {
+  Exponentials(const Tensor& x, const Dims& dims) {
+    const Tensor wide = to(detach(x), x.dtype() == DType::f64 ? DType::f64 : DType::f32);
+    peak = x.numel() > 0 ? amax(wide, dims, keep) : sum(wide, dims, keep).fill_(-INFINITY);
+    shifted = map(MapOp::below_peak, {wide, peak});
+    weights = exp(shifted);
+    total = sum(weights, dims, keep).clamp_min_(1);
+  }
+
+  /// The peak's own weight is 1, so only a masked row's `total` has been raised to that.
+  Tensor peak, shifted, weights, total;
+};
 
 }  // namespace
 
 Tensor softmax(const Tensor& x, int dim) {
-  const Tensor weights = exp(below_peak("softmax", x, dim)), result = weights / sum(weights, dim, keep);
+  require_floating_point("softmax", x.dtype());
+  const Exponentials parts(x, dim);
+  const Tensor result = parts.weights.div_(parts.total);
   if (wants_grad(x)) {
     record("softmax", result, {x}, [dim, result = Saved(result)](Backward& pass) {
       const Tensor& y = pass.unpack(result);
-      pass.give(0, y * (pass.grad() - sum(pass.grad() * y, dim, keep)));
+      pass.give(0, weigh(y, pass.grad() - sum(weigh(pass.grad(), y), dim, keep)));
     });
   }
   return to(result, x.dtype());
 }
 
 Tensor log_softmax(const Tensor& x, int dim) {
-  const Tensor shifted = below_peak("log_softmax", x, dim), result = shifted - log(sum(exp(shifted), dim, keep));
+  require_floating_point("log_softmax", x.dtype());
+  const Exponentials parts(x, dim);
+  const Tensor result = parts.shifted.sub_(log(parts.total));
   if (wants_grad(x)) {
     record("log_softmax", result, {x}, [dim, result = Saved(result)](Backward& pass) {
-      pass.give(0, pass.grad() - exp(pass.unpack(result)) * sum(pass.grad(), dim, keep));
+      pass.give(0, pass.grad() - weigh(exp(pass.unpack(result)), sum(pass.grad(), dim, keep)));
     });
   }
   return to(result, x.dtype());
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options) {
-  const DType dtype = is_floating_point(x.dtype()) ? x.dtype() : DType::f32;
-  const Tensor wide = to(detach(x), compute_type(dtype));
-  const Tensor peak = x.numel() == 0 ? sum(wide, dims, keep) : amax(wide, dims, keep);
-  // Infinity minus itself would be NaN. The total is under 1 only in a row that is all masked, whose peak is the
-  // result.
-  const Tensor total = sum(exp(wide - where(isfinite(peak), peak, 0)), dims, options);
-  const Tensor result = log(x.numel() == 0 ? total : clamp_min(total, 1)) + view(peak, total.shape());
+  const Exponentials parts(x, dims);
+  const Tensor kept = log(parts.total) + parts.peak;
+  // Each reduced axis of `kept` has one element, so this only drops them.
+  const Tensor result = options.keepdim ? kept : sum(kept, dims);
   if (wants_grad(x)) {
-    record("logsumexp", result, {x}, [kept = peak.shape(), x = Saved(x), result = Saved(result)](Backward& pass) {
-      pass.give(0, reshape(pass.grad(), kept) * exp(pass.unpack(x) - view(pass.unpack(result), kept)));
-    });
+    // Not exp(x - result), since a large peak swallows the logarithm.
+    record("logsumexp", result, {x},
+           [shape = kept.shape(), chances = Saved(parts.weights.div_(parts.total))](Backward& pass) {
+             pass.give(0, weigh(reshape(pass.grad(), shape), pass.unpack(chances)));
+           });
   }
-  return to(result, dtype);
+  return to(result, is_floating_point(x.dtype()) ? x.dtype() : DType::f32);
 }
 
 }  // namespace sheaf

@@ -71,26 +71,27 @@ void Subscript::choose_by_mask(const Tensor& mask, const Shape& covered) {
 }
 
 // As in NumPy, the tensors broadcast together. Their shape replaces their axes if those are neighbours, and otherwise
-// comes first.
+// comes first. As in PyTorch, a tensor with no axes counts as a number, whose axis is gone before that.
 int Subscript::arrange(Shape& shape, Shape& walks) const {
-  Shape block;
-  for (const Choice& choice : choices_) {
-    if (!broadcast_into(block, impl(choice.positions).shape)) {
-      fail("{}: index tensors of shapes {} and {} do not broadcast", op_, block, choice.positions.shape());
-    }
-  }
-  const bool are_neighbours = choices_.back().axis - choices_.front().axis + 1 == std::ssize(choices_);
-  const int before = are_neighbours ? choices_.front().axis : 0;
+  Shape block, kept;
+  int before = -1;
+  auto choice = choices_.begin();
   for (int axis = 0; axis < view_.shape.size(); ++axis) {
-    for (int i = 0; axis == before && i < block.size(); ++i) {
-      shape.push_back(block[i]);
-      walks.push_back(-1);
+    if (choice == choices_.end() || choice->axis != axis) {
+      kept.push_back(axis);
+      continue;
     }
-    if (std::any_of(choices_.begin(), choices_.end(), [&](const Choice& c) { return c.axis == axis; })) continue;
-    shape.push_back(view_.shape[axis]);
-    walks.push_back(axis);
+    const Shape& own = impl(choice++->positions).shape;
+    if (!broadcast_into(block, own)) fail("{}: index tensors of shapes {} and {} do not broadcast", op_, block, own);
+    if (!own.empty()) before = before < 0 || before == kept.size() ? kept.size() : 0;
   }
-  return shape.size() - before - block.size();
+  before = std::max(before, 0);
+  Shape unwalked = block;
+  for (int i = 0; i < block.size(); ++i) unwalked[i] = -1;
+  walks = joined(joined(axes_between(kept, 0, before), unwalked), axes_between(kept, before, kept.size()));
+  for (int i = 0; i < walks.size(); ++i)
+    shape.push_back(walks[i] < 0 ? block[i - before] : view_.shape[static_cast<int>(walks[i])]);
+  return kept.size() - before;
 }
 
 Shape Subscript::checked_shape() const {

@@ -68,10 +68,7 @@ Tensor take_range(const char* op, const Tensor& x, int axis, std::int64_t start,
 
 void detail::record_part(const char* op, const Tensor& view, const Tensor& base, const Layout& part) {
   record(op, view, {base}, [part](Backward& pass) {
-    pass.produce(0, [&](const Tensor& out, bool add) {
-      if (!add) fill_elements(impl(out), 0);
-      part.on(impl(out)).add_(pass.grad());
-    });
+    pass.add_to_part(0, [&](const Tensor& total) { part.on(impl(total)).add_(pass.grad()); });
   });
 }
 
@@ -142,7 +139,7 @@ Tensor squeeze(const Tensor& x) {
 
 Tensor squeeze(const Tensor& x, int dim) {
   const TensorImpl& base = impl(x);
-  const int axis = wrap_dim("squeeze", dim, std::max(base.rank(), 1));
+  const int axis = axis_of("squeeze", dim, base.rank());
   if (base.rank() == 0 || base.shape[axis] != 1) return regrouped("squeeze", x, base.shape, base.strides);
   return regrouped("squeeze", x, without_axis(base.shape, axis), without_axis(base.strides, axis));
 }
@@ -177,7 +174,8 @@ Tensor permute(const Tensor& x, const Shape& dims) {
 Tensor transpose(const Tensor& x, int dim0, int dim1) {
   Shape dims;
   for (int axis = 0; axis < x.dim(); ++axis) dims.push_back(axis);
-  std::swap(dims[wrap_dim("transpose", dim0, x.dim())], dims[wrap_dim("transpose", dim1, x.dim())]);
+  const int first = axis_of("transpose", dim0, x.dim()), second = axis_of("transpose", dim1, x.dim());
+  if (first != second) std::swap(dims[first], dims[second]);
   return permute(x, dims);
 }
 

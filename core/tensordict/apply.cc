@@ -7,6 +7,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/tensordict/batch.h"
+#include "core/tensordict/overlap.h"
 #include "sheaf/autograd.h"
 
 namespace sheaf {
@@ -128,6 +129,18 @@ void copy_leaf(const char* name, const Tensor& x, const Tensor& source, bool is_
   is_trial ? void(check_writable(name, impl(x), wants_grad(source))) : void(x.copy_(source));
 }
 
+/// Holds an operand as it was before the call's first write.
+class OldOperand {
+ public:
+  OldOperand(const Footprint& written, const Operand& x)
+      : tensor_(x.tensor() != nullptr ? written.safe(*x.tensor()) : Tensor()), number_(x.number()) {}
+  operator Operand() const { return tensor_.defined() ? Operand(tensor_) : number_; }
+
+ private:
+  Tensor tensor_;
+  Scalar number_;
+};
+
 void combine_in_place(const char* name, MapOp op, const TensorDict& td, const auto& other) {
   const Side side(name, td, other);
   write_leaves(name, td, side.tensordict(), [&](const Tensor& x, Tensor partner, bool is_trial) {
@@ -162,19 +175,23 @@ TensorDict TensorDict::to(DType dtype) const {
   return map_tensors(*this, [&](const Tensor& x) { return is_floating_point(x.dtype()) ? x.to(dtype) : x; });
 }
 
-void TensorDict::update_(const TensorDict& other) const {
+void detail::copy_leaves(const char* op, const TensorDict& td, const TensorDict& other) {
   Keys keys;
   for (const Item& item : other.items({.include_nested = true, .leaves_only = true})) {
-    const Value& own = entry_at("update_", *this, item.key);
+    const Value& own = entry_at(op, td, item.key);
     if (!item.value.is<Tensor>() && !is_identical(own, item.value)) {
-      fail(R"(update_: "{}" is {}, and only tensors are written in place; use update())", item.key,
+      fail(R"({}: "{}" is {}, and only tensors are written in place; use update())", op, item.key,
            item.value.type_name());
     }
     keys.emplace_back(item.key);
   }
-  write_leaves("update_", select(keys), &other,
-               [](const Tensor& x, const Tensor& source, bool is_trial) { copy_leaf("update_", x, source, is_trial); });
+  const TensorDict targets = td.select(keys), sources = Footprint(targets).safe(other);
+  require_ties_agree(op, targets, other);
+  write_leaves(op, targets, &sources,
+               [&](const Tensor& x, const Tensor& source, bool is_trial) { copy_leaf(op, x, source, is_trial); });
 }
+
+void TensorDict::update_(const TensorDict& other) const { copy_leaves("update_", *this, other); }
 
 void TensorDict::zero_() const {
   write_leaves("zero_", *this, nullptr, [](const Tensor& x, const Tensor& /*partner*/, bool is_trial) {
@@ -183,7 +200,10 @@ void TensorDict::zero_() const {
 }
 
 void TensorDict::lerp_(const TensorDict& end, const Operand& weight) const {
-  const Side ends("lerp_", *this, end), weights("lerp_", *this, weight);
+  const Footprint written(*this);
+  const TensorDict old_end = written.safe(end);
+  const OldOperand old_weight(written, weight);
+  const Side ends("lerp_", *this, old_end), weights("lerp_", *this, Operand(old_weight));
   write_leaves("lerp_", *this, ends.tensordict(), [&](const Tensor& x, const Tensor& y, bool is_trial) {
     if (!is_floating_point(x.dtype())) return copy_leaf("lerp_", x, y, is_trial);
     Tensor view;
@@ -196,14 +216,18 @@ TensorDict operator-(const TensorDict& x) {
   return x.apply([](const Tensor& leaf) { return -leaf; });
 }
 
-#define SHEAF_ARITHMETIC(symbol, name)                                                                                \
-  TensorDict operator symbol(const TensorDict& a, const TensorDict& b) { return combine(#name, MapOp::name, a, b); }  \
-  TensorDict operator symbol(const TensorDict& a, const Operand& b) { return combine(#name, MapOp::name, a, b); }     \
-  TensorDict operator symbol(const Operand& a, const TensorDict& b) {                                                 \
-    return combine(#name, MapOp::name, b, a, Order::swapped);                                                         \
-  }                                                                                                                   \
-  void TensorDict::name##_(const TensorDict& other) const { combine_in_place(#name "_", MapOp::name, *this, other); } \
-  void TensorDict::name##_(const Operand& other) const { combine_in_place(#name "_", MapOp::name, *this, other); }
+#define SHEAF_ARITHMETIC(symbol, name)                                                                               \
+  TensorDict operator symbol(const TensorDict& a, const TensorDict& b) { return combine(#name, MapOp::name, a, b); } \
+  TensorDict operator symbol(const TensorDict& a, const Operand& b) { return combine(#name, MapOp::name, a, b); }    \
+  TensorDict operator symbol(const Operand& a, const TensorDict& b) {                                                \
+    return combine(#name, MapOp::name, b, a, Order::swapped);                                                        \
+  }                                                                                                                  \
+  void TensorDict::name##_(const TensorDict& other) const {                                                          \
+    combine_in_place(#name "_", MapOp::name, *this, Footprint(*this).safe(other));                                   \
+  }                                                                                                                  \
+  void TensorDict::name##_(const Operand& other) const {                                                             \
+    combine_in_place(#name "_", MapOp::name, *this, Operand(OldOperand(Footprint(*this), other)));                   \
+  }
 
 SHEAF_ARITHMETIC(+, add)
 SHEAF_ARITHMETIC(-, sub)

@@ -6,6 +6,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/subscript.h"
 #include "core/tensordict/batch.h"
+#include "core/tensordict/overlap.h"
 #include "core/tensordict/rows.h"
 
 namespace sheaf {
@@ -75,9 +76,10 @@ class RowWriter {
     if (!broadcasts_to(values.batch_size(), index_.selected)) {
       fail("set_at: values of batch size {} do not broadcast to the selected {}", values.batch_size(), index_.selected);
     }
-    // The copy keeps `values` as it is even when it is `td` itself.
-    const TensorDict source = values.batch_size() == index_.selected ? values : values.expand(index_.selected);
+    const TensorDict old = Footprint(td).safe(values);
+    const TensorDict source = values.batch_size() == index_.selected ? old : old.expand(index_.selected);
     check(td, source, {});
+    require_ties_agree("set_at", td, values);
     write(td, source);
   }
 
@@ -170,7 +172,12 @@ TensorDict& TensorDict::set_at(const Index& index, const TensorDict& values) & {
 }
 
 TensorDict& TensorDict::set_at(std::initializer_list<Index> indices, const TensorDict& values) & {
-  RowWriter(*this, indices).write_all(*this, values);
+  // An index may be one of the tensors that are written.
+  std::vector<Index> old(indices);
+  for (Index& index : old) {
+    if (index.kind() == Index::Kind::tensor) index = Footprint(*this).safe(index.tensor());
+  }
+  RowWriter(*this, old).write_all(*this, values);
   return *this;
 }
 

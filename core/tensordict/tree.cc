@@ -3,6 +3,7 @@
 #include "core/tensordict/tree.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "core/base/axes.h"
 #include "core/base/suggest.h"
@@ -57,6 +58,11 @@ TensorDict with_batch_size(const char* op, const TensorDict& td, const Shape& ba
     return value;
   });
   return ValueAccess::make(std::move(entries), batch_size);
+}
+
+void check_depth(const char* op, std::string_view path, const Value& value) {
+  if (std::count(path.begin(), path.end(), '/') + ValueAccess::depth(value) >= max_depth)
+    fail(R"({}: "{}" would nest more than {} deep)", op, path.substr(0, 200), max_depth);
 }
 
 /// Nothing changes until the value has passed its checks, at the end of the path.
@@ -118,17 +124,28 @@ void collect(const TensorDict& td, const std::string& prefix, KeyOptions options
   }
 }
 
-void merge(TensorDict& td, const TensorDict& other, const Trail& trail) {
+/// Lists what `update` is to set, by path. Each has passed its checks.
+void plan_update(const TensorDict& td, const TensorDict& other, const Trail& trail, std::vector<Item>& changes) {
   for (const auto& [name, value] : entries_of(other)) {
     const Value* old = entries_of(td).find(name);
     if (old != nullptr && old->is<TensorDict>() && value.is<TensorDict>()) {
-      auto child = old->as<TensorDict>();
-      merge(child, *value.get_if<TensorDict>(), trail / name);
-      insert_at("update", td, name, std::move(child), trail);
+      plan_update(*old->get_if<TensorDict>(), *value.get_if<TensorDict>(), trail / name, changes);
     } else {
-      insert_at("update", td, name, Value(value), trail);
+      changes.push_back({(trail / name).path(), value});
+      fit("update", changes.back().value, ValueAccess::batch_size(td), trail / name);
+      check_depth("update", changes.back().key, changes.back().value);
     }
   }
+}
+
+TensorDict without(const TensorDict& td, const std::string& prefix, const std::unordered_set<std::string_view>& paths) {
+  Dict kept;
+  for (const auto& [name, value] : entries_of(td)) {
+    const std::string path = prefix + name;
+    const auto* child = value.get_if<TensorDict>();
+    if (!paths.contains(path)) kept.set(name, child != nullptr ? without(*child, path + "/", paths) : value);
+  }
+  return ValueAccess::make(std::move(kept), td.batch_size());
 }
 
 /// Copies one entry into `to`, and makes the children on its way with the batch sizes that they have in `from`.
@@ -199,9 +216,7 @@ const Value& detail::entry_at(const char* op, const TensorDict& td, std::string_
 }
 
 void detail::insert_entry(const char* op, TensorDict& td, std::string_view path, Value value) {
-  if (std::count(path.begin(), path.end(), '/') + ValueAccess::depth(value) >= max_depth) {
-    fail(R"({}: "{}" would nest more than {} deep)", op, path.substr(0, 200), max_depth);
-  }
+  check_depth(op, path, value);
   insert_at(op, td, path, std::move(value), {});
 }
 
@@ -313,9 +328,10 @@ TensorDict& TensorDict::set_rows(const Key& key, List values) & {
 }
 
 TensorDict& TensorDict::update(const TensorDict& other) & {
-  TensorDict merged = *this;
-  merge(merged, other, {});
-  return *this = std::move(merged);
+  std::vector<Item> changes;
+  plan_update(*this, other, {}, changes);
+  for (Item& change : changes) insert_at("update", *this, change.key, std::move(change.value), {});
+  return *this;
 }
 
 void TensorDict::erase(const Key& key) & {
@@ -332,10 +348,16 @@ TensorDict& TensorDict::rename_key_(const Key& old_key, const Key& new_key) & {
   const Value value = entry_at("rename_key_", *this, old_key.path());
   if (old_key == new_key) return *this;
   check_key("rename_key_", new_key.path());
-  TensorDict renamed = exclude({old_key});
-  if (renamed.contains(new_key)) fail(R"(rename_key_: "{}" exists already; erase it first)", new_key.path());
-  insert_entry("rename_key_", renamed, new_key.path(), value);
-  return *this = std::move(renamed);
+  // An entry that moves below its own name has to make way first.
+  if (new_key.path().starts_with(old_key.path() + "/")) {
+    TensorDict renamed = exclude({old_key});
+    insert_entry("rename_key_", renamed, new_key.path(), value);
+    return *this = std::move(renamed);
+  }
+  if (contains(new_key)) fail(R"(rename_key_: "{}" exists already; erase it first)", new_key.path());
+  insert_entry("rename_key_", *this, new_key.path(), value);
+  erase(old_key);
+  return *this;
 }
 
 TensorDict TensorDict::select(const Keys& keys) const {
@@ -348,9 +370,9 @@ TensorDict TensorDict::select(const Keys& keys) const {
 }
 
 TensorDict TensorDict::exclude(const Keys& keys) const {
-  TensorDict result = *this;
-  for (const Key& key : keys) erase_entry(result, key.path());
-  return result;
+  std::unordered_set<std::string_view> paths;
+  for (const Key& key : keys) paths.insert(key.path());
+  return without(*this, "", paths);
 }
 
 TensorDict TensorDict::flatten_keys(std::string_view separator) const {

@@ -20,6 +20,9 @@ void insert_entry(const char* op, TensorDict& td, std::string_view path, Value v
 /// Throws if `value` does not fit the batch size at that path, or the path leads through a leaf.
 void check_entry(const char* op, const TensorDict& td, std::string_view path, const Value& value);
 
+/// `td.update_(other)`, under another name.
+void copy_leaves(const char* op, const TensorDict& td, const TensorDict& other);
+
 /// A non-tensor entry of `owner`, with one value per row.
 List rows_of(const TensorDict& owner, const Value& entry);
 /// The entry for these values, one per row. With no batch axes, that is just the value.

@@ -58,8 +58,8 @@ struct ValueAccess {
   template <class Function>
   static Dict transform(const Dict& dict, Function&& function) {
     Dict result;
-    result.items_.reserve(dict.items_.size());
-    for (const Item& item : dict.items_) {
+    result.items_.reserve(dict.size());
+    for (const Item& item : dict) {
       result.items_.emplace_back(InPlace{[&] { return Item{item.key, function(item)}; }});
       result.depth_ = std::max(result.depth_, depth_around(result.items_.back().value));
     }

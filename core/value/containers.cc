@@ -70,21 +70,35 @@ struct Dict::Positions {
     using is_transparent = void;
   };
 
-  static std::shared_ptr<Positions> of(const detail::PoolVector<Item>& items) {
-    if (items.size() <= threshold) return nullptr;
-    auto positions = std::make_shared<Positions>();
-    for (const Item& item : items) positions->by_key.emplace(item.key, positions->by_key.size());
-    return positions;
+  /// The table of `dict`, ready to be changed.
+  static Positions& own(Dict& dict) {
+    if (dict.positions_.use_count() == 1) return *dict.positions_;
+    auto fresh = std::make_shared<Positions>();
+    for (const Item& item : dict) fresh->by_key.emplace(item.key, fresh->by_key.size());
+    return *(dict.positions_ = std::move(fresh));
   }
 
   std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> by_key;
+  /// What `by_key` holds for the first item.
+  std::size_t origin = 0;
 };
 
 Dict::Dict() = default;
 Dict::Dict(const Dict&) = default;
-Dict::Dict(Dict&&) noexcept = default;
+Dict::Dict(Dict&& other) noexcept
+    : items_(std::move(other.items_)),
+      first_(std::exchange(other.first_, 0)),
+      positions_(std::move(other.positions_)),
+      depth_(other.depth_) {}
 Dict& Dict::operator=(const Dict& other) { return *this = Dict(other); }
-Dict& Dict::operator=(Dict&&) noexcept = default;
+Dict& Dict::operator=(Dict&& other) noexcept {
+  Dict taken(std::move(other));  // It may lie inside this one.
+  items_.swap(taken.items_);
+  positions_.swap(taken.positions_);
+  first_ = taken.first_;
+  depth_ = taken.depth_;
+  return *this;
+}
 Dict::~Dict() = default;
 
 Dict::Dict(std::initializer_list<Item> items) {
@@ -98,9 +112,9 @@ Dict::Dict(std::initializer_list<Item> items) {
 const Value* Dict::find(std::string_view key) const {
   if (positions_) {
     const auto found = positions_->by_key.find(key);
-    return found != positions_->by_key.end() ? &items_[found->second].value : nullptr;
+    return found != positions_->by_key.end() ? &begin()[found->second - positions_->origin].value : nullptr;
   }
-  for (const Item& item : items_) {
+  for (const Item& item : *this) {
     if (detail::is_same_name(item.key, key)) return &item.value;
   }
   return nullptr;
@@ -109,7 +123,7 @@ const Value* Dict::find(std::string_view key) const {
 const Value& Dict::operator[](std::string_view key) const {
   if (const Value* value = find(key)) return *value;
   std::vector<std::string> keys;
-  for (const Item& item : items_) keys.push_back(item.key);
+  for (const Item& item : *this) keys.push_back(item.key);
   fail(R"(Dict: there is no key "{}"{}; the keys are {})", key, detail::suggestion(key, keys),
        detail::quoted_list(keys));
 }
@@ -124,19 +138,37 @@ void Dict::set(std::string_view key, Value value) {
   std::string name(key);
   if (items_.empty()) items_.reserve(4);
   items_.emplace_back(detail::InPlace{[&] { return Item{std::move(name), std::move(value)}; }});
-  if (items_.size() <= Positions::threshold) return;
-  if (positions_.use_count() == 1) {
-    positions_->by_key.emplace(items_.back().key, items_.size() - 1);
-  } else {
-    positions_ = Positions::of(items_);
-  }
+  if (!positions_ && size() <= Positions::threshold) return;
+  Positions& table = Positions::own(*this);
+  table.by_key.emplace(items_.back().key, table.origin + size() - 1);
 }
 
 bool Dict::erase(std::string_view key) {
-  const auto found = std::find_if(items_.begin(), items_.end(), [&](const Item& item) { return item.key == key; });
-  if (found == items_.end()) return false;
-  items_.erase(found);
-  positions_ = Positions::of(items_);
+  if (!contains(key)) return false;
+  if (!positions_) {
+    items_.erase(std::find_if(items_.begin() + static_cast<std::ptrdiff_t>(first_), items_.end(),
+                              [&](const Item& item) { return item.key == key; }));
+    return true;
+  }
+  Positions& table = Positions::own(*this);
+  const auto entry = table.by_key.find(key);
+  std::size_t gap = first_ + entry->second - table.origin;
+  table.by_key.erase(entry);
+  const bool from_front = gap - first_ < size() / 2;
+  while (gap != (from_front ? first_ : items_.size() - 1)) {
+    const std::size_t next = from_front ? gap - 1 : gap + 1;
+    items_[gap] = std::move(items_[next]);
+    table.by_key[items_[gap].key] = table.origin + gap - first_;
+    gap = next;
+  }
+  if (from_front) {
+    items_[first_++] = {};
+    ++table.origin;
+  } else {
+    items_.pop_back();
+  }
+  if (first_ > size())
+    items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(std::exchange(first_, 0)));
   return true;
 }
 

@@ -24,6 +24,12 @@ std::string elements_text(const detail::Sequence& elements, std::size_t most) {
   return elements.size() > most ? text + ", ..." : text;
 }
 
+/// Numbers get here by a slip, when `set_at` is given 1.0 in place of `scalar(1.0)`.
+std::string rows_text(const List& rows) {
+  return fmt::format("per row [{}]{}", elements_text(rows, 6),
+                     std::ranges::any_of(rows, detail::is_number) ? " (not a tensor, and slow; store scalar(x))" : "");
+}
+
 std::string tree_text(const TensorDict& td, const std::string& indent) {
   std::string text = fmt::format("TensorDict(batch_size={})", td.batch_size());
   for (const auto& [key, value] : ValueAccess::entries(td)) {
@@ -34,8 +40,7 @@ std::string tree_text(const TensorDict& td, const std::string& indent) {
     } else if (const auto* child = value.get_if<TensorDict>()) {
       text += tree_text(*child, indent + "  ");
     } else {
-      text += ValueAccess::is_per_row(value) ? "per row [" + elements_text(*value.get_if<List>(), 6) + "]"
-                                             : to_string(value);
+      text += ValueAccess::is_per_row(value) ? rows_text(*value.get_if<List>()) : to_string(value);
     }
   }
   return text;

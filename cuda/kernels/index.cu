@@ -137,7 +137,7 @@ void add(const Queue& queue, const Indexed& job) {
 __global__ void bounds_kernel(const __grid_constant__ Bounds job, Fault* fault) {
   for (std::int64_t i = first_item(); i < job.numel; i += item_step()) {
     const auto value = load_as<std::int64_t>(job.values.data, job.dtype, i);
-    if (value < job.first || value > job.last) report_fault(fault, job.op, value, job.last + 1);
+    if (value < job.first || value > job.last) report_fault(fault, job.op, value, job.size(), job.message, job.note);
   }
 }
 

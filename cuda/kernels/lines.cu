@@ -19,9 +19,11 @@ __global__ void gae_kernel(const __grid_constant__ Gae job) {
 }
 
 template <class Stored>
-__global__ void categorical_kernel(const __grid_constant__ Categorical job, Fault* fault, const char* op) {
+__global__ void categorical_kernel(const __grid_constant__ Categorical job, Fault* fault, const char* op,
+                                   const char* message) {
   for (std::int64_t i = first_item(); i < job.count; i += item_step()) {
-    if (!categorical_line<Stored>(job, i)) report_fault(fault, op, job.chosen.as<std::int64_t>()[i], job.classes);
+    if (!categorical_line<Stored>(job, i))
+      report_fault(fault, op, job.chosen.as<std::int64_t>()[i], job.classes, message);
   }
 }
 
@@ -43,7 +45,8 @@ void run(const Categorical& job) {
   const char* op = "Categorical";
   const Queue queue(job.device);
   const auto kernel = with_real_type(job.dtype, [](auto type) { return &categorical_kernel<decltype(type)>; });
-  launch(op, queue, grid_for(queue, job.count), kernel, job, queue.gpu.fault(), op);
+  launch(op, queue, grid_for(queue, job.count), kernel, job, queue.gpu.fault(), op,
+         job.uniform.data != nullptr ? no_class_message : nullptr);
 }
 
 }  // namespace sheaf::detail::cu

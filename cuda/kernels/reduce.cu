@@ -69,7 +69,8 @@ struct Pass {
     // The choice of type stays outside the loop, so that several loads can be in flight.
     on_type(job.in_dtype, [&](auto type) {
       using Stored = decltype(type);
-      if constexpr (std::same_as<ComputeType<Stored>, typename Op::T>) {
+      if constexpr (std::same_as<ComputeType<Stored>, typename Op::T> ||
+                    (std::same_as<typename Op::T, double> && !std::integral<Stored>)) {
         const Stored* in = job.in.as<const Stored>() + base;
 #pragma unroll 4
         for (std::int64_t i = begin + lane; i < end; i += lanes) {
@@ -154,7 +155,7 @@ void launch_passes(const Queue& queue, Reduce job, const typename Op::Total* ear
 
 void run(const Reduce& job) {
   const Queue queue(job.device);
-  with_compute_type(job.in_dtype, [&](auto type) {
+  with_compute_type(job.out_dtype == DType::f64 || job.divisor > 1 ? DType::f64 : job.in_dtype, [&](auto type) {
     using namespace scalar_math;
     using T = decltype(type);
     switch (job.op) {

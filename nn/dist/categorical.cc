@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/ops/fused/fused.h"
+#include "core/ops/map.h"
 #include "core/ops/selection.h"
 #include "nn/dist/events.h"
 #include "sheaf/autograd.h"
@@ -18,9 +19,9 @@ constexpr const char* op = "Categorical";
 
 Shape batch_of(const Tensor& logits) { return detail::without_axis(logits.shape(), logits.dim() - 1); }
 
-/// The mean of `terms` under these log-probabilities. A class that is ruled out adds nothing, not 0 times infinity.
+/// The mean of `terms` under these log-probabilities.
 Tensor expectation(const Tensor& log_probs, const Tensor& terms) {
-  return sum(exp(log_probs) * where(log_probs == -INFINITY, 0, terms), -1);
+  return sum(detail::weigh(exp(log_probs), terms), -1);
 }
 
 Tensor masked(const Tensor& logits, const Tensor& mask) {
@@ -47,7 +48,7 @@ Tensor Categorical::logits() const { return log_softmax(logits_, -1); }
 
 Tensor Categorical::probs() const { return softmax(logits_, -1); }
 
-Tensor Categorical::greedy() const { return argmax(logits_, -1); }
+Tensor Categorical::greedy() const { return detail::likeliest_class(logits_); }
 
 Tensor Categorical::sample(const SampleOptions& options) const {
   const NoGrad no_grad;

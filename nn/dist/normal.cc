@@ -82,8 +82,9 @@ Tensor Normal::entropy() const {
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
   require_same_events(p.event_dims(), q.event_dims());
-  const Tensor ratio = p.scale() / q.scale();
-  return sum_over_event(0.5 * (square(ratio) + square((p.loc() - q.loc()) / q.scale()) - 1) - log(ratio),
+  // The ratio of the scales may leave the type's range, and its square cancels with its logarithm near 1.
+  const Tensor log_ratio = log(p.scale()) - log(q.scale());
+  return sum_over_event(0.5 * (expm1(2 * log_ratio) + square((p.loc() - q.loc()) / q.scale())) - log_ratio,
                         p.event_dims());
 }
 
@@ -92,7 +93,7 @@ TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& 
   const Tensor centre = base_.loc();
   for (const Bound* bound : {&low_, &high_}) {
     if (!bound->tensor.defined()) continue;
-    require_same_device("TanhNormal", impl(centre), impl(bound->tensor));
+    if (!goes_anywhere(impl(bound->tensor))) require_same_device("TanhNormal", impl(centre), impl(bound->tensor));
     if (!broadcasts_to(bound->tensor.shape(), centre.shape()))
       fail("TanhNormal: a bound of shape {} does not broadcast to {}", bound->tensor.shape(), centre.shape());
     if (bound->tensor.requires_grad())
@@ -132,7 +133,7 @@ Sample TanhNormal::draw(const SampleOptions& options) const {
 
 Tensor TanhNormal::log_prob(const Tensor& value) const {
   const Tensor loc = base_.loc(), scale = base_.scale();
-  require_same_device("TanhNormal", impl(loc), impl(value));
+  if (!goes_anywhere(impl(value))) require_same_device("TanhNormal", impl(loc), impl(value));
   Shape shape = loc.shape();
   if (!broadcast_into(shape, value.shape()))
     fail("TanhNormal: a value of shape {} does not broadcast with {}", value.shape(), loc.shape());

@@ -2,6 +2,7 @@
 
 #include "core/base/axes.h"
 #include "core/ops/checks.h"
+#include "core/ops/map.h"
 #include "core/ops/selection.h"
 #include "sheaf/ops.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 void require_pair(const char* op, const Tensor& input, const Tensor& target) {
   require_floating_point(op, input.dtype());
-  require_same_device(op, impl(input), impl(target));
+  if (input.dim() > 0) require_same_device(op, impl(input), impl(target));
   if (input.shape() != target.shape()) {
     fail("{}: the input has shape {} but the target has {}; make them match with squeeze() or unsqueeze()", op,
          input.shape(), target.shape());
@@ -81,7 +82,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, LossOptions opti
   if (!is_floating_point(target.dtype()))
     return reduced(negated_at_classes("cross_entropy", log_probs, target), options.reduction);
   require_pair("cross_entropy", input, target);
-  return reduced(-sum(log_probs * target, axis), options.reduction);
+  return reduced(-sum(weigh(target, log_probs), axis), options.reduction);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, LossOptions options) {

@@ -1,13 +1,14 @@
 #include "sheaf/nn/module.h"
 
 #include <cxxabi.h>
+#include <fmt/ranges.h>
 
 #include <atomic>
 #include <ostream>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/autograd/leaf.h"
+#include "core/autograd/node.h"
 #include "core/base/suggest.h"
 #include "core/ops/checks.h"
 #include "core/tensordict/tree.h"
@@ -215,32 +216,6 @@ TensorDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const TensorDict& state, LoadStateOptions options) const {
-  constexpr KeyOptions leaves = {.include_nested = true, .leaves_only = true};
-  const TensorDict own = state_dict();
-  TensorDict shared;
-  Keys missing, extra;
-  for (const Key& key : own.keys(leaves)) {
-    if (!state.contains(key)) {
-      missing.push_back(key);
-    } else if (state[key].shape() != own[key].shape()) {
-      fail(R"(load_state_dict: "{}" has shape {} in the module but {} in the state)", key.path(), own[key].shape(),
-           state[key].shape());
-    } else {
-      shared.set(key, state[key]);
-    }
-  }
-  for (const Key& key : state.keys(leaves)) {
-    if (!own.contains(key)) extra.push_back(key);
-  }
-  if (options.strict && !(missing.empty() && extra.empty())) {
-    fail("load_state_dict: missing keys: {}; extra keys: {}; pass {{.strict = false}} to load the rest",
-         quoted_list(missing), quoted_list(extra));
-  }
-  const NoGrad no_grad;
-  own.update_(shared);
-}
-
 void Module::to(Device device) const {
   convert_in_place(tensors_of(distinct(*this, true, true)), [&](const Tensor& x) { return x.to(device); });
 }
@@ -274,16 +249,42 @@ bool Module::is_training() const {
   return shared_->is_training.load(std::memory_order_relaxed);
 }
 
+std::vector<Tensor> unnamed_leaves(const Module& module, const Tensor& loss) {
+  if (!loss.requires_grad())
+    fail("unnamed_leaves: the loss does not require a gradient: no input did, or it was computed under NoGrad");
+  std::unordered_set<const TensorImpl*> seen;
+  for (const Tensor& tensor : tensors_of(distinct(module, true, true))) seen.insert(&impl(tensor));
+  std::vector<Tensor> leaves;
+  const auto add = [&](const Tensor& x) {
+    if (x.defined() && x.is_leaf() && seen.insert(&impl(x)).second) leaves.push_back(x);
+  };
+  add(loss);
+  for (const Node* node : with_ancestors({impl(loss).grad_fn.get()})) {
+    for (const Edge& edge : node->inputs) add(edge.leaf);
+  }
+  return leaves;
+}
+
 std::string to_string(const Module& module) {
-  std::string text = module.describe();
+  std::vector<std::string> lines = {module.describe()};
+  std::unordered_map<int, std::size_t> line_at_level = {{0, 0}};
+  std::unordered_map<const TensorImpl*, std::string> first_names;
   Walk walk;
   walk.on_module = [&](std::string_view name, Module& child) {
-    if (!name.empty()) text += fmt::format("\n{:{}}{}: {}", "", 2 * walk.level, name, child.describe());
+    if (name.empty()) return;
+    line_at_level[walk.level] = lines.size();
+    lines.push_back(fmt::format("{:{}}{}: {}", "", 2 * walk.level, name, child.describe()));
+  };
+  walk.on_tensor = [&](const std::string& name, Tensor& tensor, bool /*is_parameter*/) {
+    const auto [first, is_new] = first_names.emplace(&impl(tensor), name);
+    if (!is_new)
+      lines[line_at_level[walk.level]] +=
+          fmt::format(", {} tied to {}", name.substr(name.rfind('.') + 1), first->second);
   };
   walk.run(module);
   std::int64_t count = 0;
   for (const Tensor& parameter : module.parameters()) count += parameter.numel();
-  return fmt::format("{}\n{} parameters", text, count);
+  return fmt::format("{}\n{} parameters", fmt::join(lines, "\n"), count);
 }
 
 std::ostream& operator<<(std::ostream& out, const Module& module) { return out << to_string(module); }

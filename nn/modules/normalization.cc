@@ -1,7 +1,6 @@
 #include "sheaf/nn/normalization.h"
 
 #include "core/base/axes.h"
-#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
@@ -39,9 +38,7 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 Tensor LayerNorm::operator()(const Tensor& x) const {
   const ModuleScope scope(*this);
   require_features("LayerNorm", x, shape_);
-  const Shape axes = last_axes(shape_.size());
-  const Tensor wide = sheaf::to(x, compute_type(x.dtype())), centred = wide - mean(wide, axes, {.keepdim = true});
-  Tensor y = centred * rsqrt(mean(square(centred), axes, {.keepdim = true}) + eps_);
+  Tensor y = self_standardize(x, last_axes(shape_.size()), eps_);
   if (weight.defined()) y = bias.defined() ? map(MapOp::mul_add, {y, weight, bias}) : y * weight;
   return sheaf::to(y, x.dtype());
 }

@@ -39,10 +39,12 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
   const PoolVector<Tensor> gradients = gradients_of(parameters);
   if (gradients.empty()) return zeros({});
 
-  Tensor total = sqrt(sum(sums_of_squares(gradients)));
-  const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
+  DType dtype = DType::f32;
+  for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
+  const Tensor total = sqrt(sum(sums_of_squares(gradients))),
+               factor = to(clamp_max(max_norm / (total + 1e-6), 1), dtype);
   for (const Tensor& gradient : gradients) gradient *= to(factor, gradient.device());
-  return total;
+  return to(total, dtype);
 }
 
 void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {

@@ -45,6 +45,8 @@ class ParameterGroup {
   const char* name;
   std::vector<Field> fields;
   std::vector<Slot> slots;
+  /// One per slot, or none.
+  std::vector<std::string> names;
 
  protected:
   /// The rate as an f64 on a device, so that changing it needs no change to a captured step. A word of scratch space

@@ -85,6 +85,21 @@ void Optimizer::add(std::unique_ptr<ParameterGroup> group) {
   groups_.push_back(std::move(group));
 }
 
+std::vector<Tensor> Optimizer::tensors_of(const TensorDict& named) {
+  std::vector<Tensor> tensors;
+  for (const Key& key : named.keys({.include_nested = true, .leaves_only = true})) tensors.push_back(named[key]);
+  return tensors;
+}
+
+void Optimizer::name_last_group(const TensorDict& named) {
+  ParameterGroup& group = *groups_.back();
+  for (const Key& key : named.keys({.include_nested = true, .leaves_only = true})) {
+    // A parameter that is listed twice has one slot, and keeps its first name.
+    const std::size_t next = group.names.size();
+    if (next < group.slots.size() && group.slots[next].parameter.is_same(named[key])) group.names.push_back(key.path());
+  }
+}
+
 ParameterGroup& Optimizer::group_at(std::size_t group) const {
   if (group >= groups_.size()) fail("Optimizer: there is no group {}; there are {}", group, groups_.size());
   return *groups_[group];
@@ -114,8 +129,8 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_lr(double lr, std::size_t group) { group_at(group).set_lr(lr); }
 
-// The layout is "<group>/algorithm", "<group>/<option>", "<group>/parameters" (their number) and
-// "<group>/<parameter>/<field>".
+// The layout is "<group>/algorithm", "<group>/<option>", "<group>/parameters" (their number), "<group>/names" if there
+// are any, and "<group>/<parameter>/<field>".
 TensorDict Optimizer::state_dict() const {
   TensorDict state;
   for (std::size_t g = 0; g < groups_.size(); ++g) {
@@ -123,6 +138,7 @@ TensorDict Optimizer::state_dict() const {
     state.set(fmt::format("{}/algorithm", g), group.name).set(fmt::format("{}/lr", g), group.lr());
     for (const auto& [option, value] : group.options()) state.set(fmt::format("{}/{}", g, option), value);
     state.set(fmt::format("{}/parameters", g), group.slots.size());
+    if (!group.names.empty()) state.set(fmt::format("{}/names", g), group.names);
     for (std::size_t p = 0; p < group.slots.size(); ++p) {
       for (std::size_t f = 0; f < group.slots[p].state.size(); ++f) {
         state.set(fmt::format("{}/{}/{}", g, p, group.fields[f].name), clone(group.slots[p].state[f]));
@@ -141,10 +157,17 @@ std::unique_ptr<ParameterGroup> loaded_group(const ParameterGroup& group, const 
     fail("load_state_dict: group {} is {} over {} parameters, but the state is of {} over {}", number, group.name,
          group.slots.size(), algorithm, count);
   }
+  const auto names = state.get("names", List()).as<std::vector<std::string>>();
+  const auto [own, other] = std::ranges::mismatch(group.names, names);
+  if (own != group.names.end() && other != names.end()) {
+    fail(R"(load_state_dict: parameter {} of group {} is "{}", but the state's is "{}"; list them in the saved order)",
+         own - group.names.begin(), number, *own, *other);
+  }
   std::vector<Tensor> parameters;
   parameters.reserve(count);
   for (const auto& slot : group.slots) parameters.push_back(slot.parameter);
   std::unique_ptr<ParameterGroup> loaded = group.with_options(parameters, state);
+  loaded->names = group.names;
   for (std::size_t p = 0; p < count; ++p) {
     auto& slot = loaded->slots[p];
     if (!state.contains(std::to_string(p))) continue;

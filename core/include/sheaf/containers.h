@@ -121,7 +121,9 @@ class Dict {
   friend detail::ValueAccess;
   struct Positions;
 
+  /// Those before `first_` are spent. They let `erase` close a gap from the nearer end.
   detail::PoolVector<Item> items_;
+  std::size_t first_ = 0;
   /// Only a large Dict has this table. Copies share it until one gains or loses a key.
   std::shared_ptr<Positions> positions_;
   int depth_ = 1;

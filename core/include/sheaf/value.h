@@ -152,8 +152,8 @@ inline std::size_t detail::Sequence::size() const { return values_.size(); }
 inline const Value* detail::Sequence::begin() const { return values_.data(); }
 inline const Value* detail::Sequence::end() const { return values_.data() + values_.size(); }
 
-inline std::size_t Dict::size() const { return items_.size(); }
-inline const Item* Dict::begin() const { return items_.data(); }
+inline std::size_t Dict::size() const { return items_.size() - first_; }
+inline const Item* Dict::begin() const { return items_.data() + first_; }
 inline const Item* Dict::end() const { return items_.data() + items_.size(); }
 
 std::string to_string(const Value& value);

@@ -1,5 +1,7 @@
 #include "core/autograd/node.h"
+#include "core/jobs/lines.h"
 #include "core/jobs/submit.h"
+#include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "sheaf/autograd.h"
@@ -75,9 +77,14 @@ Tensor categorical_log_prob(const Tensor& logits, const Tensor& chosen, const Te
   if (!wants_grad(logits)) return log_prob;
   record("Categorical", log_prob, {logits}, [classes, logits = Saved(logits), chosen = Saved(chosen)](Backward& pass) {
     const Tensor is_chosen = unsqueeze(pass.unpack(chosen), -1) == arange(classes, {.device = pass.grad().device()});
-    pass.give(0, (is_chosen - softmax(pass.unpack(logits), -1)) * unsqueeze(pass.grad(), -1));
+    pass.give(0, weigh(unsqueeze(pass.grad(), -1), is_chosen - softmax(pass.unpack(logits), -1)));
   });
   return log_prob;
+}
+
+Tensor likeliest_class(const Tensor& logits) {
+  check_bounds("Categorical", to(amax(detach(logits), -1) > -INFINITY, DType::i32), 1, 1, no_class_message);
+  return argmax(logits, -1);
 }
 
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps) {

@@ -26,7 +26,7 @@ Loop over_columns(Device device, const Shape& half, std::int64_t first, TensorRe
 }
 
 void give_extractor_gradient(Backward& pass, ScaleRule rule, const Tensor& input) {
-  // With no gradient for the scale, an infinite slope must not turn 0 into NaN.
+  // With no gradient for the scale, there is no slope to work out.
   if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
   const TensorImpl& x = impl(input);
   const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;

@@ -37,11 +37,16 @@ Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor
 /// The log-probability of `chosen`, which is contiguous and ends with the batch's shape. With `uniform`, the same
 /// kernel first draws `chosen`.
 Tensor categorical_log_prob(const Tensor& logits, const Tensor& chosen, const Tensor& uniform = {});
+/// `argmax` over the last axis, which refuses a row that has no class as a draw does.
+Tensor likeliest_class(const Tensor& logits);
 
 /// `(x - mean) / sqrt(var + eps)`. Only `x` gets a gradient.
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps);
+/// The same with the mean and the biased variance of `x` itself over `dims`, in the compute type. It lives beside
+/// `var`.
+Tensor self_standardize(const Tensor& x, const Dims& dims, double eps);
 
-/// For each contiguous tensor, the sum of its squares. They come in one vector, on the first one's device.
+/// For each contiguous tensor, the sum of its squares. They come in one f64 vector, on the first one's device.
 Tensor sums_of_squares(std::span<const Tensor> tensors);
 
 struct AdamState {

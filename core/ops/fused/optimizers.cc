@@ -6,8 +6,7 @@
 namespace sheaf::detail {
 
 Tensor sums_of_squares(std::span<const Tensor> tensors) {
-  DType dtype = DType::f32;
-  for (const Tensor& x : tensors) dtype = promote_types(dtype, x.dtype());
+  constexpr DType dtype = DType::f64;
   Tensor sums = zeros({tensors.size()}, {dtype, tensors[0].device()});
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const TensorImpl& x = impl(tensors[i]);

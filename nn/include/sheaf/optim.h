@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <memory>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace sheaf::optim {
 
 /// Updates parameters from their gradients, and passes over those that have none. State follows a parameter that
 /// `Module::to` moves, and is f32 for one that is f16 or bf16.
+///
+/// A group takes `parameters()` or `named_parameters()`. With names, its state has them too, and loading checks them.
+/// Those overloads are templates only so that braces still mean a vector.
 class Optimizer {
  public:
   Optimizer(Optimizer&&) noexcept;
@@ -38,6 +42,8 @@ class Optimizer {
  protected:
   Optimizer();
   void add(std::unique_ptr<detail::ParameterGroup> group);
+  static std::vector<Tensor> tensors_of(const TensorDict& named);
+  void name_last_group(const TensorDict& named);
 
  private:
   detail::ParameterGroup& group_at(std::size_t group) const;
@@ -57,6 +63,15 @@ class SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
   void add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options);
+  template <std::same_as<TensorDict> Named>
+  explicit SGD(const Named& parameters, const SGDOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  template <std::same_as<TensorDict> Named>
+  void add_param_group(const Named& parameters, const SGDOptions& options) {
+    add_param_group(tensors_of(parameters), options);
+    name_last_group(parameters);
+  }
 };
 
 struct AdamOptions {
@@ -71,6 +86,15 @@ class Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
   void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
+  template <std::same_as<TensorDict> Named>
+  explicit Adam(const Named& parameters, const AdamOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  template <std::same_as<TensorDict> Named>
+  void add_param_group(const Named& parameters, const AdamOptions& options) {
+    add_param_group(tensors_of(parameters), options);
+    name_last_group(parameters);
+  }
 };
 
 struct AdamWOptions {
@@ -85,6 +109,15 @@ class AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
   void add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options);
+  template <std::same_as<TensorDict> Named>
+  explicit AdamW(const Named& parameters, const AdamWOptions& options = {}) {
+    add_param_group(parameters, options);
+  }
+  template <std::same_as<TensorDict> Named>
+  void add_param_group(const Named& parameters, const AdamWOptions& options) {
+    add_param_group(tensors_of(parameters), options);
+    name_last_group(parameters);
+  }
 };
 
 }  // namespace sheaf::optim

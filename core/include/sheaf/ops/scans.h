@@ -13,7 +13,8 @@ Tensor cumprod(const Tensor& x, int dim);
 struct GaeOptions {
   double gamma = 0.99;
   double lmbda = 0.95;
-  /// By default as in TorchRL: -2, for [..., time, 1]. A vector's only axis is its time.
+  /// Give it: nothing in a shape tells time from environments, and [time, environments, 1] needs 0. The default is
+  /// TorchRL's, -2, for [..., time, 1]. A vector's only axis is its time.
   std::optional<int> time_dim = {};
 };
 

@@ -74,6 +74,18 @@ struct LoadStateOptions {
   bool strict = true;
 };
 
+/// What `load_state_dict` passed over.
+struct IncompatibleKeys {
+  /// In the module, but not in the state.
+  Keys missing_keys;
+  /// In the state, but not in the module.
+  Keys unexpected_keys;
+};
+
+/// `state` with `prefix`, such as "module." or "_orig_mod.", taken from the start of each key that has it, or else from
+/// the first place where it follows a dot.
+TensorDict without_prefix(const TensorDict& state, std::string_view prefix);
+
 /// The base of a network's parts. A module is a plain value, with an `operator()` of any signature and a `members`
 /// that names its parameters, buffers and children:
 ///
@@ -104,8 +116,9 @@ class Module {
   /// Parameters and buffers under all their names, detached but sharing memory: a soft update of a target network is
   /// `target.state_dict().lerp_(online.state_dict(), tau)`.
   TensorDict state_dict() const;
-  /// Copies values in, converting and moving them as needed. If it throws, nothing has changed.
-  void load_state_dict(const TensorDict& state, LoadStateOptions options = {}) const;
+  /// Copies values in, converting and moving them as needed. If it throws, nothing has changed. Even without `strict`,
+  /// it refuses keys that would match but for a prefix, and different values for a tied tensor.
+  IncompatibleKeys load_state_dict(const TensorDict& state, LoadStateOptions options = {}) const;
 
   /// Moves the parameters and buffers in place, so that copies of the module, and optimizers, follow.
   void to(Device device) const;
@@ -127,7 +140,11 @@ class Module {
   std::shared_ptr<Shared> shared_;
 };
 
-/// The tree of children, and the number of parameters.
+/// The tensors that `loss` would give a gradient to, but that `module` does not name. A parameter among them is never
+/// trained, saved or moved.
+std::vector<Tensor> unnamed_leaves(const Module& module, const Tensor& loss);
+
+/// The tree of children, which parameters are tied, and their number.
 std::string to_string(const Module& module);
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
