@@ -1,6 +1,6 @@
 find_package(benchmark CONFIG REQUIRED)
 
-add_executable(sheaf_bench elementwise.cc files.cc gather.cc main.cc matmul.cc policies.cc tensordict.cc)
+add_executable(sheaf_bench edits.cc elementwise.cc files.cc gather.cc main.cc matmul.cc policies.cc tensordict.cc)
 target_include_directories(sheaf_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(sheaf_bench PRIVATE sheaf::sheaf sheaf::zip benchmark::benchmark)
 sheaf_warnings(sheaf_bench)

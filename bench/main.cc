@@ -77,6 +77,7 @@ int main(int argc, char** argv) {
   bench::add_matmul();
   bench::add_policies();
   bench::add_tensordict();
+  bench::add_edits();
   bench::add_gather();
   bench::add_files();
   benchmark::RunSpecifiedBenchmarks();

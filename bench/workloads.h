@@ -46,6 +46,7 @@ struct Run {
 void add(const std::string& name, const std::vector<Shape>& sizes, const std::function<void(const Run&)>& workload,
          int gpus = 1);
 
+void add_edits();
 void add_elementwise();
 void add_files();
 void add_gather();

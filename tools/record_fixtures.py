@@ -85,6 +85,18 @@ def numbered(prefix: str, tensors: Iterable[Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}/{i}": tensor.detach().contiguous().clone() for i, tensor in enumerate(tensors)}
 
 
+def record_case(name: str, expression: str, x: list[Tensor]) -> dict[str, Tensor]:
+    outputs = flatten(eval(expression, {**SCOPE, "x": x}))
+    sums = [(y.flatten() * (torch.arange(y.numel()) + i).cos()).sum() for i, y in enumerate(outputs)]
+    if any(total.requires_grad for total in sums):
+        torch.autograd.backward([total for total in sums if total.requires_grad])
+    return {
+        **numbered(f"{name}/output", outputs),
+        **numbered(f"{name}/grad", (torch.zeros_like(t) if t.grad is None else t.grad for t in x)),
+        f"{name}/reached": torch.tensor([t.grad is not None for t in x]),
+    }
+
+
 def record_cases(listing: Path) -> dict[str, Tensor]:
     inputs = load_file(listing)
     with safe_open(listing, "pt") as file:
@@ -94,12 +106,12 @@ def record_cases(listing: Path) -> dict[str, Tensor]:
         x: list[Tensor] = []
         while (tensor := inputs.get(f"{name}/{len(x)}")) is not None:
             x.append(tensor.clone().requires_grad_(tensor.is_floating_point()))
-        outputs = flatten(eval(expression, {**SCOPE, "x": x}))
-        sums = [(y.flatten() * (torch.arange(y.numel()) + i).cos()).sum() for i, y in enumerate(outputs)]
-        if any(total.requires_grad for total in sums):
-            torch.autograd.backward([total for total in sums if total.requires_grad])
-        recorded |= numbered(f"{name}/output", outputs)
-        recorded |= numbered(f"{name}/grad", (torch.zeros_like(t) if t.grad is None else t.grad for t in x))
+        try:
+            recorded |= record_case(name, expression, x)
+        except Exception:
+            # A case may make no sense on degenerate inputs, and is then left out.
+            if not name.endswith((" with no axes", " with no rows", " with no columns")):
+                raise
     return recorded
 
 

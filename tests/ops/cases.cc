@@ -15,6 +15,27 @@ const std::vector<Case>& all_cases() {
   return cases;
 }
 
+std::vector<Case> degenerate_cases() {
+  std::vector<Case> cases;
+  for (const Case& row : all_cases()) {
+    Case& scalars = cases.emplace_back(row);
+    scalars.name += " with no axes";
+    for (Input& input : scalars.inputs)
+      input = input.dtype == DType::i64 ? positions({}, 0, 1) : Input{{}, input.low, input.high, input.dtype};
+    const Shape first = row.inputs[0].shape;
+    for (const bool is_last : {false, true}) {
+      Case& emptied = cases.emplace_back(row);
+      emptied.name += is_last ? " with no columns" : " with no rows";
+      for (Input& input : emptied.inputs) {
+        for (int axis = 0; axis < input.shape.size(); ++axis) {
+          if (input.shape[axis] == (is_last ? first.back() : first[0])) input.shape[axis] = 0;
+        }
+      }
+    }
+  }
+  return cases;
+}
+
 Tensors make_inputs(const std::vector<Input>& inputs) {
   const Generator generator(7);
   Tensors tensors;
@@ -62,12 +83,32 @@ Tensors placed(Tensors inputs, Device device, DType dtype) {
   return inputs;
 }
 
-Outcome run(const Case& row, Tensors inputs) {
+Outcome run(const Case& row, Tensors inputs, Tensor (*seed)(const Tensor& output)) {
   for (Tensor& x : inputs) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
   Outcome outcome = {flatten(row.call(inputs)), {}};
-  if (const Tensor total = weighted_sum(outcome.outputs); total.defined()) total.backward();
-  for (const Tensor& x : inputs) outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
+  Tensors roots, seeds;
+  for (const Tensor& y : seed != nullptr ? outcome.outputs : Tensors{weighted_sum(outcome.outputs)}) {
+    if (!y.defined() || !y.requires_grad()) continue;
+    roots.push_back(y);
+    seeds.push_back(seed != nullptr ? seed(y) : ones_like(y));
+  }
+  if (!roots.empty()) backward(roots, seeds);
+  for (const Tensor& x : inputs) {
+    outcome.reached.push_back(x.grad().defined());
+    outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
+  }
   return outcome;
+}
+
+Outcome recorded_outcome(const TensorDict& recorded, const Case& row) {
+  const auto numbered = [&](const std::string& kind) {
+    Tensors tensors;
+    const auto key = [&] { return row.name + "/" + kind + "/" + std::to_string(tensors.size()); };
+    while (recorded.contains(key())) tensors.push_back(recorded[key()]);
+    return tensors;
+  };
+  const auto reached = recorded[row.name + "/reached"].to_vector<int>();
+  return {numbered("output"), numbered("grad"), {reached.begin(), reached.end()}};
 }
 
 Tensor scrambled(const Tensor& x) {

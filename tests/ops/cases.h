@@ -39,6 +39,8 @@ std::vector<Case> tensordict_cases();
 std::vector<Case> module_cases();
 std::vector<Case> distribution_cases();
 const std::vector<Case>& all_cases();
+/// Each case again: on tensors with no axes, and with its first or its last axis emptied. Not all make sense.
+std::vector<Case> degenerate_cases();
 
 inline Input positive(const Shape& shape) { return {shape, 0.25, 2}; }
 inline Input positions(const Shape& shape, int low, int high) { return {shape, double(low), double(high), DType::i64}; }
@@ -57,13 +59,17 @@ struct Outcome {
   Tensors outputs;
   /// One per input. Zeros where there is none.
   Tensors grads;
+  /// Whether each input got a gradient.
+  std::vector<bool> reached = {};
 };
 
 /// Puts the inputs on a device, with the reals in `dtype`.
 Tensors placed(Tensors inputs, Device device, DType dtype);
 /// The same values with the axes in reverse order in memory, gaps between the elements, and an odd start.
 Tensor scrambled(const Tensor& x);
-/// Forward, and backward from the `weighted_sum`.
-Outcome run(const Case& row, Tensors inputs);
+/// Forward, and backward from the `weighted_sum` or, if it is given, from `seed` of each output.
+Outcome run(const Case& row, Tensors inputs, Tensor (*seed)(const Tensor& output) = nullptr);
+/// What PyTorch gave for a case, in `cases.safetensors`.
+Outcome recorded_outcome(const TensorDict& recorded, const Case& row);
 
 }  // namespace sheaf::test

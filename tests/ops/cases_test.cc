@@ -16,7 +16,8 @@ void expect_close(const Tensors& actual, const Tensors& expected, double precisi
   ASSERT_EQ(actual.size(), expected.size()) << what;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const bool is_exact = !is_floating_point(expected[i].dtype()) || expected[i].numel() == 0;
-    const double scale = is_exact ? 0 : std::max(1.0, expected[i].abs().max().item<double>());
+    const double scale =
+        is_exact ? 0 : std::max(1.0, where(isfinite(expected[i]), expected[i], 0).abs().max().item<double>());
     EXPECT_EQ(is_floating_point(actual[i].dtype()), is_floating_point(expected[i].dtype())) << what << ' ' << i;
     EXPECT_TRUE(is_close(actual[i], expected[i], {0, precision * scale})) << what << ' ' << i;
   }
@@ -51,16 +52,67 @@ TEST_P(Cases, MatchPyTorch) {
       continue;
     }
     ASSERT_TRUE(recorded.contains(row.name)) << "run ./dev record";
-    const auto numbered = [&](const std::string& kind) {
-      Tensors tensors;
-      const auto key = [&] { return row.name + "/" + kind + "/" + std::to_string(tensors.size()); };
-      while (recorded.contains(key())) tensors.push_back(recorded[key()]);
-      return tensors;
-    };
     for (const DType dtype : {DType::f64, DType::f32}) {
       SCOPED_TRACE(dtype);
-      expect_close(run(row, placed(make_inputs(row.inputs), device(), dtype)), {numbered("output"), numbered("grad")},
+      expect_close(run(row, placed(make_inputs(row.inputs), device(), dtype)), recorded_outcome(recorded, row),
                    precision_of(dtype));
+    }
+  }
+}
+
+/// Slips that PyTorch lets pass. The last is from a case whose module has a fixed size.
+bool is_known_refusal(std::string_view message) {
+  const char* known[] = {"there are no classes", "say which axis is time", "event_dims is",
+                         "the mask must be bool and broadcast", "not in PyTorch's order"};
+  return std::ranges::any_of(known, [&](const char* words) { return message.find(words) != message.npos; });
+}
+
+// Where PyTorch refuses, sheaf may have an answer, and then the back ends must agree on it.
+TEST_P(Cases, HoldWithNoAxesAndWithNoElements) {
+  const TensorDict recorded = load(fixture("cases.safetensors"));
+  for (const Case& row : degenerate_cases()) {
+    SCOPED_TRACE(row.name);
+    const Tensors inputs = make_inputs(row.inputs);
+    Outcome expected;
+    try {
+      expected = run(row, inputs);
+    } catch (const Error& error) {
+      EXPECT_TRUE(!recorded.contains(row.name) || is_known_refusal(error.what())) << error.what();
+      continue;
+    }
+    // PyTorch counts the rows by dividing by the classes, and gets NaN.
+    if (recorded.contains(row.name) && row.name != "soft cross_entropy with no columns")
+      expected = recorded_outcome(recorded, row);
+    const Outcome actual = run(row, placed(inputs, device(), DType::f64));
+    expect_close(actual, expected, precision_of(DType::f64));
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      EXPECT_TRUE(actual.reached[i] || !expected.reached[i]) << "input " << i;
+  }
+}
+
+// One input stands in for a later one of its size, as itself or as a view, in place of a copy.
+TEST_P(Cases, HoldWithTheirOperandsAliased) {
+  for (const Case& row : all_cases()) {
+    const Tensors inputs = placed(make_inputs(row.inputs), device(), DType::f64);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      for (std::size_t j = 0; j < inputs.size(); ++j) {
+        if (i == j || inputs[i].dtype() != inputs[j].dtype() || inputs[i].dtype() == DType::i64 ||
+            inputs[j].numel() > inputs[i].numel())
+          continue;
+        SCOPED_TRACE(row.name + " with input " + std::to_string(j) + " inside input " + std::to_string(i));
+        const auto outcome = [&](bool copies) {
+          Tensors x = inputs;
+          const Tensor source = (inputs[i].dtype() == DType::f64 ? inputs[i].abs() * 0.25 + 0.25 : inputs[i]).detach();
+          x[i] = source.requires_grad_(is_floating_point(source.dtype()));
+          x[j] =
+              x[j].shape() == source.shape() ? source : source.flatten().narrow(0, 0, x[j].numel()).view(x[j].shape());
+          if (copies) x[j] = x[j].clone();
+          const Tensors outputs = flatten(row.call(x));
+          if (const Tensor total = weighted_sum(outputs); total.defined()) total.backward();
+          return Outcome{outputs, {source.grad().defined() ? source.grad() : zeros_like(source)}};
+        };
+        expect_close(outcome(false), outcome(true), precision_of(DType::f64));
+      }
     }
   }
 }
@@ -102,20 +154,8 @@ TEST_P(Cases, F32AndF64MatchTheCpuInF64) {
   }
 }
 
-/// As `run`, but from gradients that a half holds exactly.
-Outcome run_from_quarters(const Case& row, Tensors inputs) {
-  for (Tensor& x : inputs) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
-  Outcome outcome = {flatten(row.call(inputs)), {}};
-  Tensors roots, seeds;
-  for (const Tensor& y : outcome.outputs) {
-    if (!y.requires_grad()) continue;
-    roots.push_back(y);
-    seeds.push_back(((remainder(arange(y.numel(), y.options()), 4) + 1) / 4).view(y.shape()));
-  }
-  if (!roots.empty()) backward(roots, seeds);
-  for (const Tensor& x : inputs) outcome.grads.push_back(x.grad().defined() ? x.grad() : zeros_like(x));
-  return outcome;
-}
+/// Gradients that a half holds exactly.
+Tensor quarters(const Tensor& y) { return ((remainder(arange(y.numel(), y.options()), 4) + 1) / 4).view(y.shape()); }
 
 // One op computes in f32 and rounds once, so each element is held to a unit of its own: two right f32 results can round
 // apart. A gradient is a sum of rounded terms, and is held to the units of its largest element.
@@ -124,8 +164,8 @@ TEST_P(Cases, HalvesGiveTheF32ResultRounded) {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       SCOPED_TRACE(row.name + " in " + to_string(dtype));
       const Tensors inputs = placed(make_inputs(row.inputs), device(), dtype);
-      const Outcome actual = run_from_quarters(row, inputs),
-                    wide = run_from_quarters(row, placed(inputs, Device(), DType::f32));
+      const Outcome actual = run(row, inputs, quarters),
+                    wide = run(row, placed(inputs, Device(), DType::f32), quarters);
       const Tensors expected = placed(wide.outputs, Device(), dtype);
       const double unit = unit_of(dtype);
       expect_type(actual.outputs, dtype);

@@ -44,7 +44,7 @@ std::vector<Case> distribution_cases() {
       {"TanhNormal greedy",
        {loc, scale},
        CALL(TanhNormal(x[0], x[1], {.low = 0, .high = 4}).greedy()),
-       "2 + 2 * x[0].tanh().expand(3, 4)"},
+       "2 + 2 * x[0].tanh()"},
       {"TanhNormal KL",
        {loc, scale, loc, scale},
        CALL(kl_divergence(TanhNormal(x[0], x[1]), TanhNormal(x[2], x[3]))),

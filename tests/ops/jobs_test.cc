@@ -184,7 +184,7 @@ TEST_P(Jobs, KeepToTheirRangesOverTheWholeTable) {
       check(row.name, [&] {
         Tensors inputs = placed(make_inputs(row.inputs), device(), is_strided ? DType::bf16 : DType::f32);
         for (Tensor& x : inputs) x = is_strided ? scrambled(x) : x;
-        auto [results, grads] = run(row, inputs);
+        auto [results, grads, reached] = run(row, inputs);
         results.insert(results.end(), grads.begin(), grads.end());
         return results;
       });

@@ -10,7 +10,9 @@ int main(int argc, char** argv) {
     if (argc != 2) throw Error("usage: list_cases FILE");
     TensorDict inputs;
     Metadata expressions;
-    for (const test::Case& row : test::all_cases()) {
+    std::vector<test::Case> cases = test::degenerate_cases();
+    cases.insert(cases.end(), test::all_cases().begin(), test::all_cases().end());
+    for (const test::Case& row : cases) {
       if (row.python.empty()) continue;
       if (!expressions.emplace(row.name, row.python).second) throw Error("two cases are named " + row.name);
       int number = 0;

@@ -1,1 +1,1 @@
-sheaf_test(tensordict rows_test.cc tensordict_test.cc value_test.cc)
+sheaf_test(tensordict edits_test.cc rows_test.cc tensordict_test.cc value_test.cc)

@@ -47,7 +47,7 @@ stage_bench() {
   has_program benchmarks sheaf_bench || return
   # Files and large trees are left out: they time the host, and slowly.
   run_step benchmarks $((limit / 2)) "${with_nvidia[@]}" "$bin/sheaf_bench" --benchmark_color=false \
-    --benchmark_min_time="$seconds" --benchmark_filter="-^(load_|gather/)|/$other_back_end/"
+    --benchmark_min_time="$seconds" --benchmark_filter="-^(load_|gather/|edit_|recorded_|mask/)|/$other_back_end/"
   if ((status == 0)) && { grep -q 'ERROR OCCURRED' "$log" || ! grep -q "/$back_end/" "$log"; }; then status=1; fi
   record_status benchmarks
   grep -E "^Benchmark |/$back_end/" "$log" | sed -E 's|/real_time||; s/ +/ /g' | quote
