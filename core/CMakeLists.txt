@@ -42,7 +42,7 @@ target_compile_definitions(sheaf_cpu PRIVATE "HWY_DISABLED_TARGETS=(~(${simd_tar
 # Without trapping maths the compiler may turn a branch between two conversions into a select. No result changes.
 target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)
 # On x86, GCC interleaves independent chains only when asked.
-set_source_files_properties(cpu/extractor.cc PROPERTIES
+set_source_files_properties(cpu/extractor.cc cpu/map.cc PROPERTIES
   COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure>")
 # This file has its own loops for strides of 1, so GCC need not make more.
 set_source_files_properties(cpu/copy_plane.cc PROPERTIES

@@ -28,7 +28,7 @@ struct Evaluate {
 template <class Functor, class T>
 void map_kernel(const KernelArguments& arguments) {
   if constexpr (std::floating_point<T> || Functor::accepts_integers) {
-    for_each_vector<T>(arguments, Evaluate<Functor>());
+    for_each_vector<T, Functor::is_long_chain ? 4 : 1>(arguments, Evaluate<Functor>());
   }
 }
 

@@ -271,10 +271,10 @@ SHEAF_INLINE Pack<T> expm1(Pack<T> x) {
 
 template <class T>
 SHEAF_INLINE Pack<T> tanh(Pack<T> x) {
-  const Pack<T> e = moderate_expm1(at_most(abs(x + x), 40));
-  // Near 1, e / (e + 2) would round up and down by turns. 1 - 2 / (e + 2) only rises.
-  const Pack<T> two(2), ratio = at_most(e, 2) / (e + two);
-  return hn::CopySignToAbs(select(e > two, Pack<T>(1) - ratio, ratio).raw, x.raw);
+  const Pack<T> two(2), e = moderate_expm1(at_most(abs(x + x), 40));
+  // Near 1, e / (e + 2) would round up and down by turns. Past a half, 1 - 2 / (e + 2) takes over, which only rises.
+  const Pack<T> ratio = Pack<T>(hn::Min(e.raw, two.raw)) / (e + two);
+  return hn::CopySign((ratio - Pack<T>(hn::IfThenElseZero((e > two).raw, Pack<T>(1).raw))).raw, x.raw);
 }
 
 template <class T>

@@ -315,6 +315,7 @@ struct Erf : MapFunctor<1, Domain::real> {
 // Activations
 
 struct Tanh : MapFunctor<1, Domain::real> {
+  static constexpr bool is_long_chain = true;
   SHEAF_VALUE(V x) { return tanh(x); }
   SHEAF_GRADIENT(tanh_grad, result)(V g, V y) { return g * (V(1) - y * y); }
 };

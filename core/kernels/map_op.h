@@ -52,6 +52,8 @@ struct MapFunctor {
   static constexpr Domain domain = TypeDomain;
   static constexpr bool accepts_integers = TypeDomain != Domain::real;
   static constexpr GradientRules gradients = {};
+  /// A long chain of dependent steps, which a CPU runs faster on several vectors at once.
+  static constexpr bool is_long_chain = false;
 };
 
 }  // namespace sheaf::detail
