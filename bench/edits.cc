@@ -60,6 +60,9 @@ void add_edits() {
   add_edit_by_key("pop", [](auto& td, auto& key) { td.pop(key); });
   add_edit_by_key("rename_key_", [](auto& td, auto& key) { td.rename_key_(key, key.path() + "'"); });
   add_edit_by_key("update", [](auto& td, auto& key) { td.update({{key.path() + "'", td[key]}}); });
+  add_edit("erase_scattered", [](auto& td, auto& keys) {
+    for (std::size_t i = 0; i < keys.size(); ++i) td.erase(keys[i * 7919 % keys.size()]);
+  });
   add_edit("select", [](auto& td, auto& keys) { td.select(keys); });
   add_edit("exclude", [](auto& td, auto& keys) { td.exclude(keys); });
   add_edit("flatten_keys", [](auto& td, auto& /*keys*/) { td.flatten_keys().unflatten_keys(); });

@@ -59,11 +59,12 @@ class Engine {
 
   /// `grad` may be undefined: the node is still visited, so that its leaves' hooks are counted.
   void send(const Edge& edge, Tensor grad) {
-    if (targets != nullptr) {
-      if (Tensor* total = targets->find(edge)) add_into(*total, grad);
-      if (!targets->lies_beyond(edge)) return;
-    }
-    if (edge.node) {
+    if (targets != nullptr && !targets->lies_beyond(edge)) {
+      if (Tensor* total = targets->find(edge)) add_into(*total, std::move(grad));
+    } else if (edge.node) {
+      // When many wait, large ones are summed as they come, or a loop over one tensor would hold a copy for each turn.
+      if (waiting_.size() > 16 && grad.defined() && impl(grad).numel > 1024)
+        add_into(shared_total(edge), std::exchange(grad, {}));
       waiting_.push_back({edge.node->order, edge.node.get(), sent_++, edge.output, std::move(grad)});
       std::push_heap(waiting_.begin(), waiting_.end());
     } else if (grad.defined() && impl(edge.leaf).requires_grad) {
@@ -134,6 +135,9 @@ class Engine {
       has_grad = true;
       add_into(grads_[static_cast<std::size_t>(own->first.second)], std::move(own->second));
     }
+    for (int i = 0; targets != nullptr && i < node.outputs; ++i) {
+      if (Tensor* total = targets->find(node, i)) *total = grads_[static_cast<std::size_t>(i)];
+    }
     return has_grad;
   }
 
@@ -161,7 +165,7 @@ class Engine {
 
   PoolVector<Waiting> waiting_;
   std::uint64_t sent_ = 0;
-  /// The totals of `add_to_part`, by node and output.
+  /// Gradients that are summed before their node's turn, by node and output.
   using Place = std::pair<const Node*, int>;
   std::map<Place, Tensor, std::less<>, PoolAllocator<std::pair<const Place, Tensor>>> shared_;
   // For the node at work: its outputs' gradients, and which inputs it has given one.
@@ -188,10 +192,10 @@ void Backward::give(int input, Tensor grad) {
 Tensor* Backward::shared_total(int input) const {
   const Edge& edge = this->input(input);
   Targets* targets = engine_.targets;
-  if (targets == nullptr) return edge.node ? &engine_.shared_total(edge) : nullptr;
-  Tensor* wanted = targets->find(edge);
-  if (targets->lies_beyond(edge)) return wanted == nullptr ? &engine_.shared_total(edge) : nullptr;
-  return wanted != nullptr && (!wanted->defined() || is_exclusive(impl(*wanted))) ? wanted : nullptr;
+  const bool goes_on = targets == nullptr ? static_cast<bool>(edge.node) : targets->lies_beyond(edge);
+  Tensor* total = goes_on ? &engine_.shared_total(edge) : (targets != nullptr ? targets->find(edge) : nullptr);
+  if (total != nullptr && total->defined() && !is_exclusive(impl(*total))) *total = clone(*total);
+  return total;
 }
 
 void Backward::hand_over(int input, const Tensor& grad) {
@@ -220,7 +224,8 @@ Tensor seed_for(const Tensor& root, const Tensor& gradient) {
   if (gradient.shape() != root.shape()) {
     fail("backward: the tensor has shape {} but its gradient has {}", root.shape(), gradient.shape());
   }
-  return detach(gradient);
+  // The pass may add to it before it has done reading it.
+  return impl(gradient).storage->is_gradient ? clone(detach(gradient)) : detach(gradient);
 }
 
 /// The pass starts from one node above all the roots, so that a root is no special case, even when it is a leaf.

@@ -53,7 +53,9 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
 
 Tensor Tensor::grad() const {
   const auto& leaf = look_at(*this).leaf;
-  return leaf && leaf->has_grad ? leaf->buffer : Tensor();
+  if (!leaf || !leaf->has_grad) return {};
+  impl(leaf->buffer).storage->is_gradient.store(true, std::memory_order_relaxed);
+  return leaf->buffer;
 }
 
 void Tensor::set_grad(const Tensor& grad) const {

@@ -18,8 +18,8 @@ Targets::Place Targets::place_of(const Edge& edge) {
   return edge.node ? Place(edge.node.get(), edge.output) : Place(TensorAccess::pointer(edge.leaf), 0);
 }
 
-Tensor* Targets::find(const Edge& edge) {
-  const auto found = totals_.find(place_of(edge));
+Tensor* Targets::find(const Place& place) {
+  const auto found = totals_.find(place);
   return found != totals_.end() ? &found->second : nullptr;
 }
 

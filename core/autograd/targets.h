@@ -15,7 +15,8 @@ class Targets {
   void trace_from(const Node& root);
 
   /// Where the gradient collects, if the edge ends at a target.
-  Tensor* find(const Edge& edge);
+  Tensor* find(const Edge& edge) { return find(place_of(edge)); }
+  Tensor* find(const Node& node, int output) { return find(Place(&node, output)); }
   /// Whether some target lies on the far side of the edge's node.
   bool lies_beyond(const Edge& edge) const { return useful_.contains(edge.node.get()); }
 
@@ -23,6 +24,7 @@ class Targets {
   /// A node and one of its outputs, or a leaf.
   using Place = std::pair<const void*, int>;
   static Place place_of(const Edge& edge);
+  Tensor* find(const Place& place);
 
   std::map<Place, Tensor> totals_;
   std::unordered_set<const Node*> useful_;

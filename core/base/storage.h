@@ -38,6 +38,8 @@ struct Storage : Counted {
   /// the leaves and parameters that have left. The second is the XOR of the addresses of those that require a gradient.
   std::atomic<std::uint32_t> generation = 0;
   std::atomic<std::uintptr_t> trained_leaves = 0;
+  /// A leaf has handed it out as its gradient.
+  std::atomic<bool> is_gradient = false;
   /// Borrowed from an owner who forbids writes.
   bool is_read_only = false;
 

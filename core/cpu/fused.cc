@@ -43,9 +43,7 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_fused_kernel);
 
-void run(const Fused& job) {
-  run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(job.op, job.loop.operands[0].dtype), job.loop);
-}
+void run(const Fused& job) { run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(job.op, job.compute), job.loop); }
 
 }  // namespace sheaf::detail::cpu
 #endif

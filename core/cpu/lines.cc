@@ -24,6 +24,12 @@ void run(const Cumsum& job) {
   });
 }
 
+void run(const Cumprod& job) {
+  with_compute_type(job.dtype, [&]<class T>(T) {
+    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { cumprod_line<T>(job, i); });
+  });
+}
+
 void run(const Gae& job) {
   with_real_type(job.dtype, [&]<class T>(T) {
     for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { gae_line<T>(job, i); });

@@ -187,18 +187,17 @@ void find_extremes(const Reduce& job) {
   });
 }
 
-bool is_all_finite(const Reduce& job) {
+/// Whether all are finite, and at least `least` in size.
+bool are_results_from(double least, const Reduce& job) {
   return with_real_type(job.out_dtype, [&]<class T>(T) {
-    const T* results = job.out.as<const T>();
-    return std::all_of(results, results + job.outer * job.inner, [](T x) { return std::isfinite(convert<double>(x)); });
+    return std::all_of(job.out.as<T>(), job.out.as<T>() + job.outer * job.inner,
+                       [&](T x) { return std::isfinite(convert<double>(x)) && std::abs(convert<double>(x)) >= least; });
   });
 }
 
 }  // namespace
 
 void run_reduce(const Reduce& job) {
-  if (job.out_dtype == DType::f64 && job.op == ReduceOp::sum_squares) return fold<SumSquaresFold, double>(job);
-  if (job.out_dtype == DType::f64 && job.op == ReduceOp::sum) return fold<SumFold, double>(job);
   with_type(job.in_dtype, [&]<class Stored>(Stored) {
     using T = ComputeType<Stored>;
     switch (job.op) {
@@ -210,8 +209,10 @@ void run_reduce(const Reduce& job) {
       default: return &find_extremes<MinFold, Stored>;
     }
   })(job);
-  // f64 is slower, so a mean goes that way only once its sum has overflowed.
-  if (job.op == ReduceOp::sum && job.divisor > 1 && !is_all_finite(job)) fold<SumFold, double>(job);
+  // f64 is slower, so a mean or a sum of squares goes that way only once f32 has proved too narrow.
+  if (compute_type(job.in_dtype) != DType::f32) return;
+  if (job.op == ReduceOp::sum && job.divisor > 1 && !are_results_from(0, job)) fold<SumFold, double>(job);
+  if (job.op == ReduceOp::sum_squares && !are_results_from(1e-25, job)) fold<SumSquaresFold, double>(job);
 }
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE

@@ -5,7 +5,7 @@
 //
 // Each has a `name` for profiles and messages, a `device` or else a `loop` that has one, and a `list`. That calls
 // `range(use, address, dtype, count)` or `range(use, address, dtype, sizes, strides)` for all the memory that the job
-// uses. Absent operands may be listed too.
+// uses. Absent operands that it would only read may be listed too.
 
 #include <array>
 
@@ -16,7 +16,8 @@
 // clang-format off
 #define SHEAF_JOBS(X)                                                                                               \
   X(Map) X(Fused) X(Iota) X(Reduce) X(Gemm) X(RowCopies) X(Indexed) X(Bounds) X(Nonzero) X(Sort) X(Random)          \
-  X(Cumsum) X(Gae) X(Categorical) X(ExtractScale) X(ExtractScaleGrad) X(Adam) X(Transfer) X(Lend) X(Wait) X(Replay)
+  X(Cumsum) X(Cumprod) X(Gae) X(Categorical) X(ExtractScale) X(ExtractScaleGrad) X(Adam) X(Transfer) X(Lend)        \
+  X(Wait) X(Replay)
 // clang-format on
 
 namespace sheaf::detail {
@@ -39,14 +40,14 @@ struct Map {
   Loop loop;
 };
 
-/// The loop holds the functor's outputs, then its inputs, which they do not overlap. Computes in the compute type of
-/// the first output, which is real.
+/// The loop holds the functor's outputs, then its inputs, which they do not overlap. `compute` is f32 or f64.
 struct Fused {
   const char* name() const { return name_of(op); }
   void list(auto& range) const { loop.list(range, outputs); }
 
   FusedOp op;
   int outputs;
+  DType compute;
   Loop loop;
 };
 
@@ -60,8 +61,8 @@ struct Iota {
   std::int64_t numel;
 };
 
-/// Reduces a contiguous [outer, length, inner] to [outer, inner], in the compute type of `in_dtype`, or in f64 for a
-/// result of that type. The result does not vary from run to run.
+/// Reduces a contiguous [outer, length, inner] to [outer, inner], in the compute type of `in_dtype`. A mean and a sum
+/// of squares have the range of f64 on the way. The result does not vary from run to run.
 struct Reduce {
   const char* name() const;
   void list(auto& range) const {
@@ -272,6 +273,23 @@ struct Cumsum {
   DType dtype;
   Address in, out;
   std::int64_t outer, length, inner;
+};
+
+/// Running products, laid out likewise. Given `grad`, which is theirs, `out` gets the gradient of `in` instead.
+struct Cumprod {
+  const char* name() const { return grad.data ? "cumprod_grad" : "cumprod"; }
+  void list(auto& range) const {
+    range(Use::write, out, dtype, outer * length * inner);
+    for (const Address& x : {in, grad}) range(Use::read, x, dtype, outer * length * inner);
+    if (grad.data) range(Use::write, scratch, DType::i64, 2 * outer * length * inner);
+  }
+
+  Device device;
+  DType dtype;
+  Address in, out;
+  std::int64_t outer, length, inner;
+  /// The scratch memory has two words for each element.
+  Address grad = {}, scratch = {};
 };
 
 /// Every array is a contiguous [outer, length, inner], with time in the middle.

@@ -5,6 +5,7 @@
 
 #include "core/jobs/kinds.h"
 #include "core/kernels/scalar_functors.h"
+#include "core/kernels/unbounded.h"
 
 namespace sheaf::detail {
 
@@ -18,6 +19,35 @@ SHEAF_INLINE void cumsum_line(const Cumsum& job, std::int64_t line) {
   std::conditional_t<std::integral<T>, T, double> total = 0;
   for (std::int64_t i = 0, at = line_start(line, job.length, job.inner); i < job.length; ++i, at += job.inner) {
     job.out.as<T>()[at] = static_cast<T>(total += job.in.as<const T>()[at]);
+  }
+}
+
+/// Only a result can overflow, and nothing on the way to it. The gradient never divides, which keeps it right at zeros.
+template <class T>
+SHEAF_INLINE void cumprod_line(const Cumprod& job, std::int64_t line) {
+  const std::int64_t first = line_start(line, job.length, job.inner), end = first + job.length * job.inner;
+  const T* in = job.in.as<const T>();
+  T* out = job.out.as<T>();
+  if constexpr (std::integral<T>) {
+    for (std::int64_t at = first, product = 1; at < end; at += job.inner) out[at] = product *= in[at];
+  } else if (Unbounded product = {1, 0}; job.grad.data == nullptr) {
+    for (std::int64_t at = first; at < end; at += job.inner) {
+      product = product * Unbounded::of(in[at]);
+      out[at] = static_cast<T>(product.value());
+    }
+  } else {
+    // An element's gradient is the product of those before it, times what the later results ask of that product.
+    auto* before = job.scratch.as<Unbounded>();
+    for (std::int64_t at = first; at < end; at += job.inner) {
+      before[at] = product;
+      product = product.times(Unbounded::of(in[at]));
+    }
+    Unbounded later = {0, 0};
+    for (std::int64_t at = end - job.inner; at >= first; at -= job.inner) {
+      later = later + Unbounded::of(job.grad.as<const T>()[at]);
+      out[at] = static_cast<T>(before[at].times(later).value());
+      later = later.times(Unbounded::of(in[at]));
+    }
   }
 }
 

@@ -70,10 +70,12 @@ using enum Source;
 /// The result's gradient, unchanged.
 inline constexpr GradientRule pass = {MapOp::copy, {grad}};
 
-/// `x`, but 0 wherever `g` is. A result that has no part in the loss gives no gradient, however steep it is.
+/// `gradient`, which is `g` times a slope, but 0 where that is 0 times an infinity. A result that has no part in the
+/// loss gives no gradient, however steep it is, and neither does one that is flat. Only 0 and the infinities are their
+/// own doubles.
 template <class V>
-SHEAF_INLINE V unless_zero(V g, V x) {
-  return select(g == V(0), V(0), x);
+SHEAF_INLINE V settled(V g, V gradient) {
+  return select(gradient != gradient && g + g == g, V(0), gradient);
 }
 
 /// A product in which 0 outweighs an infinity.
@@ -88,7 +90,7 @@ SHEAF_INLINE V times(V a, V b) {
   struct Name : MapFunctor<Functor::gradients.input.arguments(), Domain::real> { \
     template <class V, class... Rest>                                            \
     static SHEAF_INLINE V value(V g, Rest... kept) {                             \
-      return unless_zero(g, Functor::by_##input(g, kept...));                    \
+      return settled(g, Functor::by_##input(g, kept...));                        \
     }                                                                            \
   };
 SHEAF_GRADIENT_OP(ByFirst, first)
@@ -156,7 +158,11 @@ struct Div : MapFunctor<2, Domain::real> {
   static constexpr GradientRules gradients = {{MapOp::numerator_grad, {grad, second}},
                                               {MapOp::div_grad, {grad, first, second}}};
   SHEAF_FORMULA(by_first)(V g, V b) { return g / b; }
-  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -times(g, a / b / b); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) {
+    // The slope alone may be out of range where the gradient is not.
+    const V quotient = a / b, slope = quotient / b;
+    return -select(slope + slope == slope, times(g / b, quotient), g * slope);
+  }
 };
 
 struct FloorDivide : MapFunctor<2, Domain::numeric> {
@@ -173,7 +179,7 @@ struct Pow : MapFunctor<2, Domain::numeric> {
   SHEAF_VALUE(V a, V b) { return pow(a, b); }
   static constexpr GradientRules gradients = {{MapOp::pow_base_grad, {grad, first, second}},
                                               {MapOp::pow_exponent_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_first)(V g, V a, V b) { return times(g, times(b, pow(a, b - V(1)))); }
+  SHEAF_FORMULA(by_first)(V g, V a, V b) { return g * times(b, pow(a, b - V(1))); }
   SHEAF_FORMULA(by_second)(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * times(pow(a, b), log(a))); }
 };
 
@@ -188,12 +194,12 @@ struct Sign : MapFunctor<1, Domain::any> {
 
 struct Abs : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return abs(x); }
-  SHEAF_GRADIENT(abs_grad, first)(V g, V x) { return times(g, Sign::value(x)); }
+  SHEAF_GRADIENT(abs_grad, first)(V g, V x) { return g * Sign::value(x); }
 };
 
 struct Square : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return x * x; }
-  SHEAF_GRADIENT(square_grad, first)(V g, V x) { return times(g, x + x); }
+  SHEAF_GRADIENT(square_grad, first)(V g, V x) { return g * (x + x); }
 };
 
 struct Floor : MapFunctor<1, Domain::numeric> {
@@ -218,7 +224,7 @@ struct Lerp : MapFunctor<3, Domain::real> {
   static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
                                               {MapOp::weigh, {grad, third}},
                                               {MapOp::lerp_weight_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_first)(V g, V w) { return times(g, V(1) - w); }
+  SHEAF_FORMULA(by_first)(V g, V w) { return g * (V(1) - w); }
   SHEAF_FORMULA(by_third)(V g, V a, V b) { return select(a == b, V(0), g * (b - a)); }
 };
 

@@ -113,7 +113,7 @@ struct NormalSample {
 struct NormalSampleGrad {
   SHEAF_APPLY(2, 5) {
     out[0] = in[3];
-    out[1] = in[3] * in[2] - unless_zero(in[4], in[4] / in[1]);
+    out[1] = in[3] * in[2] - settled(in[4], in[4] / in[1]);
   }
 };
 
@@ -132,7 +132,7 @@ struct TanhNormalSampleGrad {
   SHEAF_APPLY(2, 7) {
     const V y = tanh(in[0] + in[1] * in[2]), half = V(0.5) * (in[4] - in[3]);
     out[0] = Tanh::by_first(in[5] * half, y) + in[6] * (y + y);
-    out[1] = out[0] * in[2] - unless_zero(in[6], in[6] / in[1]);
+    out[1] = out[0] * in[2] - settled(in[6], in[6] / in[1]);
   }
 };
 

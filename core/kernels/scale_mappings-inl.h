@@ -40,7 +40,7 @@ struct ScaleFunctor {
     if constexpr (Mapping == ScaleMapping::softplus)
       return g * logistic(x);
     else if constexpr (Mapping == ScaleMapping::exp)
-      return unless_zero(g, g * exp(x));
+      return settled(g, g * exp(x));
     else if constexpr (Mapping == ScaleMapping::expln)
       return select(x <= V(0), g * exp(x), g / (x + V(1)));
     else if constexpr (Mapping == ScaleMapping::relu)

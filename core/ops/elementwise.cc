@@ -75,8 +75,8 @@ Tensor atan(const Tensor& x) { return atan2(x, 1); }
 Tensor trunc(const Tensor& x) { return where(x < 0, ceil(x), floor(x)); }
 Tensor logsigmoid(const Tensor& x) { return -softplus(x * -1.0); }
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
-  const Shape shape = broadcast_shapes(a.shape(), b.shape());
-  return logsumexp(stack({expand(a, shape), expand(b, shape)}), 0);
+  // `where` gives each the shape, the type and the device that they have in common.
+  return logsumexp(stack({map(MapOp::where, {true, a, b}), map(MapOp::where, {false, a, b})}), 0);
 }
 Tensor isinf(const Tensor& x) { return ~(isfinite(x) | isnan(x)); }
 Tensor logical_xor(const Operand& a, const Operand& b) { return ne(ne(a, 0), ne(b, 0)); }

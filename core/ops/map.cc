@@ -258,7 +258,9 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op
 void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {
   const TensorImpl& first = impl(*outputs.begin());
   if (first.numel == 0) return;
-  Fused job{op, static_cast<int>(outputs.size()), Loop(first.device, first.shape)};
+  // Running statistics are f64, and may not survive rounding.
+  const DType compute = op == FusedOp::standardize ? DType::f64 : compute_type(first.dtype);
+  Fused job{op, static_cast<int>(outputs.size()), compute, Loop(first.device, first.shape)};
   for (const Tensor& output : outputs) impl(output).add_to(job.loop);
   for (const Operand& input : inputs) {
     const Tensor* tensor = input.tensor();

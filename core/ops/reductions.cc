@@ -135,7 +135,7 @@ Tensor power_norm(const Tensor& x, const Reduced& axes, double p) {
   return unit * pow(reduce(ReduceOp::sum, pow(share_of(sizes, view(unit, axes.kept)), p), axes, DType::f64), 1 / p);
 }
 
-// Squares are summed in f64, since those of an f32 may leave its range.
+// Sums of squares are f64, since those of an f32 may leave its range.
 
 /// The variance or, with `is_root`, the standard deviation.
 Tensor dispersion(const char* name, const Tensor& x, const Dims& dims, VarianceOptions options, bool is_root) {

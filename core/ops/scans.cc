@@ -42,19 +42,14 @@ Tensor running_sums(const Tensor& lines) {
   return contiguous(narrow(view(sums, padded.shape()), 1, 0, length));
 }
 
-/// By doubling the reach of each product in turn. Only multiplying keeps the gradient right at zeros.
-Tensor running_products(Tensor products, int axis) {
-  for (std::int64_t reach = 1, length = products.size(axis); reach < length; reach *= 2) {
-    const Tensor later = narrow(products, axis, reach, length - reach) * narrow(products, axis, 0, length - reach);
-    products = cat({narrow(products, axis, 0, reach), later}, axis);
-  }
-  return products;
-}
-
-/// `x * 2^exponents`. In two steps, since the power alone may be out of range.
-Tensor scaled(const Tensor& x, const Tensor& exponents) {
-  const Tensor bounded = clamp(exponents, -2046, 2046), half = floor(bounded * 0.5);
-  return x * pow(2, half) * pow(2, bounded - half);
+/// The running products of a contiguous `x` or, given theirs, its gradient.
+Tensor running_products(const Tensor& x, const Shape& lines, const Tensor& grad = {}) {
+  Tensor out = empty_like(x);
+  const Tensor scratch = grad.defined() ? empty({x.numel(), 2}, {DType::i64, x.device()}) : Tensor();
+  if (x.numel() > 0)
+    submit(Cumprod{x.device(), x.dtype(), address_of(x), address_of(out), lines[0], lines[1], lines[2],
+                   address_of(grad), address_of(scratch)});
+  return out;
 }
 
 }  // namespace
@@ -73,24 +68,24 @@ Tensor cumsum(const Tensor& x, int dim) {
 }
 
 Tensor cumprod(const Tensor& x, int dim) {
-  const int axis = axis_of("cumprod", dim, x.dim());
-  if (x.numel() <= 1) return clone(is_floating_point(x.dtype()) ? x : to(x, DType::i64));
-  if (!is_floating_point(x.dtype())) return running_products(clone(to(x, DType::i64)), axis);
-  // Powers of two are taken out, which is exact, such that every run of factors has a product near 1. Then only a
-  // result can overflow, and nothing on the way to it.
-  const Tensor wide = to(x, DType::f64), sizes = abs(detach(wide));
-  const Tensor exponents = round(cumsum(log2(where(isfinite(sizes) & (sizes > 0), sizes, 1)), axis));
-  const Tensor before =
-      cat({zeros_like(narrow(exponents, axis, 0, 1)), narrow(exponents, axis, 0, x.size(axis) - 1)}, axis);
-  return to(scaled(running_products(scaled(wide, before - exponents), axis), exponents), x.dtype());
+  const Shape lines = lines_along(x.dim() == 0 ? Shape{1} : x.shape(), axis_of("cumprod", dim, x.dim()));
+  const Tensor factors = contiguous(to(detach(x), compute_type(x.dtype()))), result = running_products(factors, lines);
+  if (wants_grad(x)) {
+    // A copy, so that `x` may change before the backward pass.
+    record("cumprod", result, {x}, [lines, factors = Saved(clone(factors))](Backward& pass) {
+      pass.give(0, running_products(pass.unpack(factors), lines, contiguous(pass.grad())));
+    });
+  }
+  return to(result, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
 }
 
 Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
-  const Dims dims = dim ? Dims(*dim) : Dims();
-  if (x.numel() == 0) return sum(x, dims, options) + 1;
-  const bool has_axis = dim && x.dim() > 0;
-  const Tensor last = select(cumprod(has_axis ? x : flatten(x), has_axis ? *dim : 0), has_axis ? *dim : 0, -1);
-  return clone(reshape(last, argmax(x, dim, options).shape()));
+  if (x.numel() == 0) return sum(x, dim ? Dims(*dim) : Dims(), options) + 1;
+  const int along = dim ? axis_of("prod", *dim, x.dim()) : 0;
+  const Tensor last = select(cumprod(dim && x.dim() > 0 ? x : flatten(x), along), along, -1);
+  Shape kept = x.shape();
+  for (int axis = 0; axis < kept.size(); ++axis) kept[axis] = !dim || axis == along ? 1 : kept[axis];
+  return clone(options.keepdim ? reshape(last, kept) : last);
 }
 
 Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_value, const Tensor& done,

@@ -58,19 +58,24 @@ void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positi
 
 // A running sum stops growing: at 256 or 2048 in half precision, and in f32 it is off by 1% after a million terms.
 // Widening takes a pass over all of `indexed`, so f32 does without where that would outweigh the job.
-DType Selection::type_for_sums(const TensorImpl& indexed) const {
-  if (!is_floating_point(indexed.dtype)) return indexed.dtype;
+bool Selection::add_widely(const TensorImpl& dense, const TensorImpl& indexed) const {
   std::int64_t most_terms = 1;
   for (int axis = 0; axis < shape_.size(); ++axis) most_terms *= walks_[axis] < 0 ? shape_[axis] : 1;
-  return most_terms > 1024 && indexed.numel <= 16 * shape_.numel() ? DType::f64 : compute_type(indexed.dtype);
+  const DType wide =
+      most_terms > 1024 && indexed.numel <= 16 * shape_.numel() ? DType::f64 : compute_type(indexed.dtype);
+  if (!is_floating_point(indexed.dtype) || wide == indexed.dtype) return false;
+  if (most_terms == 1) {
+    run(IndexMode::write, impl(read(detached_alias(indexed)) + detached_alias(dense)), indexed);
+  } else {
+    const Tensor total = to(detached_alias(indexed), wide);
+    run(IndexMode::add, impl(to(detached_alias(dense), wide)), impl(total));
+    copy_elements(indexed, impl(total));
+  }
+  return true;
 }
 
 void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
-  if (const DType wide = mode == IndexMode::add ? type_for_sums(indexed) : indexed.dtype; wide != indexed.dtype) {
-    const Tensor total = to(detached_alias(indexed), wide);
-    run(mode, impl(to(detached_alias(dense), wide)), impl(total));
-    return copy_elements(indexed, impl(total));
-  }
+  if (mode == IndexMode::add && add_widely(dense, indexed)) return;
   Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
   if (job.loop.numel == 0) return;
   dense.add_to(job.loop);

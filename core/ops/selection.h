@@ -42,8 +42,8 @@ class Selection {
  private:
   class Kept;
 
-  /// The type in which sums are made in `indexed`.
-  DType type_for_sums(const TensorImpl& indexed) const;
+  /// Adds by way of a wider type, if that is called for.
+  bool add_widely(const TensorImpl& dense, const TensorImpl& indexed) const;
 
   const char* op_;
   Shape shape_, walks_;

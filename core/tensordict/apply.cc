@@ -107,21 +107,28 @@ TensorDict combine(const char* name, MapOp op, const TensorDict& td, const auto&
 }
 
 /// Calls `write(x, partner, is_trial)` on every tensor twice: first only to check, so that a refusal changes nothing.
-/// A tensor that is under several keys, as a tied weight is, is written once.
+/// Each partner is as it was before the first write. A tensor that is under several keys, as a tied weight is, is
+/// written once. Tensors that may overlap, as "obs" and "next/obs" of one rollout do, are written by way of copies.
 template <class Write>
 void write_leaves(const char* name, const TensorDict& td, const TensorDict* other, const Write& write) {
-  map_leaves(name, td, other, [&](const Tensor& x, const Tensor& partner) {
+  const Footprint footprint(td);
+  const TensorDict old = other != nullptr ? footprint.safe(*other) : TensorDict(),
+                   *partners = other != nullptr ? &old : nullptr;
+  map_leaves(name, td, partners, [&](const Tensor& x, const Tensor& partner) {
     write(x, partner, true);
     return x;
   });
+  if (other != nullptr && (footprint.has_ties || footprint.has_overlaps)) require_ties_agree(name, td, *other);
   std::unordered_multimap<const void*, const TensorImpl*> written;
-  map_leaves(name, td, other, [&](const Tensor& x, const Tensor& partner) {
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  map_leaves(name, td, partners, [&](const Tensor& x, const Tensor& partner) {
     const auto [first, last] = written.equal_range(impl(x).data);
     if (std::any_of(first, last, [&](const auto& done) { return has_same_elements(*done.second, impl(x)); })) return x;
     written.emplace(impl(x).data, &impl(x));
-    write(x, partner, false);
+    write(footprint.has_overlaps ? copies.emplace_back(x, clone(x)).second : x, partner, false);
     return x;
   });
+  for (const auto& [x, result] : copies) x.copy_(result);
 }
 
 void copy_leaf(const char* name, const Tensor& x, const Tensor& source, bool is_trial) {
@@ -132,8 +139,8 @@ void copy_leaf(const char* name, const Tensor& x, const Tensor& source, bool is_
 /// Holds an operand as it was before the call's first write.
 class OldOperand {
  public:
-  OldOperand(const Footprint& written, const Operand& x)
-      : tensor_(x.tensor() != nullptr ? written.safe(*x.tensor()) : Tensor()), number_(x.number()) {}
+  OldOperand(const TensorDict& written, const Operand& x)
+      : tensor_(x.tensor() != nullptr ? Footprint(written).safe(*x.tensor()) : Tensor()), number_(x.number()) {}
   operator Operand() const { return tensor_.defined() ? Operand(tensor_) : number_; }
 
  private:
@@ -185,9 +192,7 @@ void detail::copy_leaves(const char* op, const TensorDict& td, const TensorDict&
     }
     keys.emplace_back(item.key);
   }
-  const TensorDict targets = td.select(keys), sources = Footprint(targets).safe(other);
-  require_ties_agree(op, targets, other);
-  write_leaves(op, targets, &sources,
+  write_leaves(op, td.select(keys), &other,
                [&](const Tensor& x, const Tensor& source, bool is_trial) { copy_leaf(op, x, source, is_trial); });
 }
 
@@ -200,10 +205,8 @@ void TensorDict::zero_() const {
 }
 
 void TensorDict::lerp_(const TensorDict& end, const Operand& weight) const {
-  const Footprint written(*this);
-  const TensorDict old_end = written.safe(end);
-  const OldOperand old_weight(written, weight);
-  const Side ends("lerp_", *this, old_end), weights("lerp_", *this, Operand(old_weight));
+  const OldOperand old_weight(*this, weight);
+  const Side ends("lerp_", *this, end), weights("lerp_", *this, Operand(old_weight));
   write_leaves("lerp_", *this, ends.tensordict(), [&](const Tensor& x, const Tensor& y, bool is_trial) {
     if (!is_floating_point(x.dtype())) return copy_leaf("lerp_", x, y, is_trial);
     Tensor view;
@@ -216,17 +219,15 @@ TensorDict operator-(const TensorDict& x) {
   return x.apply([](const Tensor& leaf) { return -leaf; });
 }
 
-#define SHEAF_ARITHMETIC(symbol, name)                                                                               \
-  TensorDict operator symbol(const TensorDict& a, const TensorDict& b) { return combine(#name, MapOp::name, a, b); } \
-  TensorDict operator symbol(const TensorDict& a, const Operand& b) { return combine(#name, MapOp::name, a, b); }    \
-  TensorDict operator symbol(const Operand& a, const TensorDict& b) {                                                \
-    return combine(#name, MapOp::name, b, a, Order::swapped);                                                        \
-  }                                                                                                                  \
-  void TensorDict::name##_(const TensorDict& other) const {                                                          \
-    combine_in_place(#name "_", MapOp::name, *this, Footprint(*this).safe(other));                                   \
-  }                                                                                                                  \
-  void TensorDict::name##_(const Operand& other) const {                                                             \
-    combine_in_place(#name "_", MapOp::name, *this, Operand(OldOperand(Footprint(*this), other)));                   \
+#define SHEAF_ARITHMETIC(symbol, name)                                                                                \
+  TensorDict operator symbol(const TensorDict& a, const TensorDict& b) { return combine(#name, MapOp::name, a, b); }  \
+  TensorDict operator symbol(const TensorDict& a, const Operand& b) { return combine(#name, MapOp::name, a, b); }     \
+  TensorDict operator symbol(const Operand& a, const TensorDict& b) {                                                 \
+    return combine(#name, MapOp::name, b, a, Order::swapped);                                                         \
+  }                                                                                                                   \
+  void TensorDict::name##_(const TensorDict& other) const { combine_in_place(#name "_", MapOp::name, *this, other); } \
+  void TensorDict::name##_(const Operand& other) const {                                                              \
+    combine_in_place(#name "_", MapOp::name, *this, Operand(OldOperand(*this, other)));                               \
   }
 
 SHEAF_ARITHMETIC(+, add)

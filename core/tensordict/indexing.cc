@@ -76,10 +76,11 @@ class RowWriter {
     if (!broadcasts_to(values.batch_size(), index_.selected)) {
       fail("set_at: values of batch size {} do not broadcast to the selected {}", values.batch_size(), index_.selected);
     }
-    const TensorDict old = Footprint(td).safe(values);
+    const Footprint written(td);
+    const TensorDict old = written.safe(values);
     const TensorDict source = values.batch_size() == index_.selected ? old : old.expand(index_.selected);
     check(td, source, {});
-    require_ties_agree("set_at", td, values);
+    if (written.has_ties || written.has_overlaps) require_ties_agree("set_at", td, values);
     write(td, source);
   }
 

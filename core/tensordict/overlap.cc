@@ -11,14 +11,31 @@
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
+namespace {
+
+/// Not the tensors inside other entries, which are never written in place.
+void list_leaves(const TensorDict& td, PoolVector<const TensorImpl*>& leaves) {
+  for (const Item& item : entries_of(td)) {
+    if (const auto* child = item.value.get_if<TensorDict>()) list_leaves(*child, leaves);
+    if (const auto* x = item.value.get_if<Tensor>(); x != nullptr && impl(*x).numel > 0) leaves.push_back(&impl(*x));
+  }
+}
+
+}  // namespace
 
 Footprint::Footprint(const TensorDict& td) {
-  for_each_tensor(td, [&](const Tensor& x) {
-    if (impl(x).numel > 0) extents_.emplace_back(impl(x).data, end_of(impl(x)));
-  });
-  std::ranges::sort(extents_);
-  for (std::size_t i = 1; i < extents_.size(); ++i)
-    extents_[i].second = std::max(extents_[i].second, extents_[i - 1].second);
+  PoolVector<const TensorImpl*> leaves;
+  list_leaves(td, leaves);
+  std::ranges::sort(leaves, {}, &TensorImpl::data);
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (i > 0 && has_same_elements(*leaves[i], *leaves[i - 1])) {
+      has_ties = true;
+      continue;
+    }
+    const void* reach = i > 0 ? extents_.back().second : nullptr;
+    has_overlaps |= leaves[i]->data < reach;
+    extents_.emplace_back(leaves[i]->data, std::max(reach, end_of(*leaves[i])));
+  }
 }
 
 Tensor Footprint::safe(const Tensor& source) const {
@@ -30,7 +47,11 @@ Tensor Footprint::safe(const Tensor& source) const {
 }
 
 TensorDict Footprint::safe(const TensorDict& source) const {
-  return map_tensors(source, [&](const Tensor& x) { return safe(x); });
+  Dict entries = ValueAccess::transform(entries_of(source), [&](const Item& item) -> Value {
+    if (const auto* child = item.value.get_if<TensorDict>()) return safe(*child);
+    return item.value.is<Tensor>() ? Value(safe(*item.value.get_if<Tensor>())) : item.value;
+  });
+  return ValueAccess::make(std::move(entries), source.batch_size());
 }
 
 void require_ties_agree(const char* op, const TensorDict& td, const TensorDict& values) {

@@ -18,6 +18,9 @@ class Footprint {
   Tensor safe(const Tensor& source) const;
   TensorDict safe(const TensorDict& source) const;
 
+  /// Whether two keys are one tensor, and whether two tensors may share only some of their elements.
+  bool has_ties = false, has_overlaps = false;
+
  private:
   /// Sorted by their starts. Each end is the furthest so far.
   PoolVector<std::pair<const void*, const void*>> extents_;

@@ -348,15 +348,13 @@ TensorDict& TensorDict::rename_key_(const Key& old_key, const Key& new_key) & {
   const Value value = entry_at("rename_key_", *this, old_key.path());
   if (old_key == new_key) return *this;
   check_key("rename_key_", new_key.path());
-  // An entry that moves below its own name has to make way first.
-  if (new_key.path().starts_with(old_key.path() + "/")) {
-    TensorDict renamed = exclude({old_key});
-    insert_entry("rename_key_", renamed, new_key.path(), value);
-    return *this = std::move(renamed);
-  }
+  check_depth("rename_key_", new_key.path(), value);
+  // An entry that moves below its own name has to make way first. It fits there as it did before.
+  const bool makes_way = new_key.path().starts_with(old_key.path() + "/");
+  if (makes_way) erase(old_key);
   if (contains(new_key)) fail(R"(rename_key_: "{}" exists already; erase it first)", new_key.path());
   insert_entry("rename_key_", *this, new_key.path(), value);
-  erase(old_key);
+  if (!makes_way) erase(old_key);
   return *this;
 }
 
@@ -370,6 +368,12 @@ TensorDict TensorDict::select(const Keys& keys) const {
 }
 
 TensorDict TensorDict::exclude(const Keys& keys) const {
+  // Each erasure may move many entries, so for more than a few it is faster to build the tree anew.
+  if (keys.size() <= 8) {
+    TensorDict result = *this;
+    for (const Key& key : keys) erase_entry(result, key.path());
+    return result;
+  }
   std::unordered_set<std::string_view> paths;
   for (const Key& key : keys) paths.insert(key.path());
   return without(*this, "", paths);

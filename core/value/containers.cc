@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 
 #include "core/base/fail.h"
@@ -74,13 +75,24 @@ struct Dict::Positions {
   static Positions& own(Dict& dict) {
     if (dict.positions_.use_count() == 1) return *dict.positions_;
     auto fresh = std::make_shared<Positions>();
-    for (const Item& item : dict) fresh->by_key.emplace(item.key, fresh->by_key.size());
+    for (const Item& item : dict) fresh->add(item.key);
     return *(dict.positions_ = std::move(fresh));
   }
 
+  void add(const std::string& key) {
+    const std::size_t serial = serials.empty() ? 0 : serials.back() + 1;
+    if (by_key.emplace(key, serial).second) serials.push_back(serial);
+  }
+
+  std::size_t position_of(std::size_t serial) const {
+    const bool has_gaps = serials.back() - serials.front() >= serials.size();
+    return has_gaps ? static_cast<std::size_t>(std::ranges::lower_bound(serials, serial) - serials.begin())
+                    : serial - serials.front();
+  }
+
+  /// Each item has a serial number, so that an erasure leaves the others' entries alone. They ascend.
   std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> by_key;
-  /// What `by_key` holds for the first item.
-  std::size_t origin = 0;
+  std::deque<std::size_t> serials;
 };
 
 Dict::Dict() = default;
@@ -112,7 +124,7 @@ Dict::Dict(std::initializer_list<Item> items) {
 const Value* Dict::find(std::string_view key) const {
   if (positions_) {
     const auto found = positions_->by_key.find(key);
-    return found != positions_->by_key.end() ? &begin()[found->second - positions_->origin].value : nullptr;
+    return found != positions_->by_key.end() ? &begin()[positions_->position_of(found->second)].value : nullptr;
   }
   for (const Item& item : *this) {
     if (detail::is_same_name(item.key, key)) return &item.value;
@@ -138,34 +150,27 @@ void Dict::set(std::string_view key, Value value) {
   std::string name(key);
   if (items_.empty()) items_.reserve(4);
   items_.emplace_back(detail::InPlace{[&] { return Item{std::move(name), std::move(value)}; }});
-  if (!positions_ && size() <= Positions::threshold) return;
-  Positions& table = Positions::own(*this);
-  table.by_key.emplace(items_.back().key, table.origin + size() - 1);
+  if (positions_ || size() > Positions::threshold) Positions::own(*this).add(items_.back().key);
 }
 
 bool Dict::erase(std::string_view key) {
   if (!contains(key)) return false;
-  if (!positions_) {
-    items_.erase(std::find_if(items_.begin() + static_cast<std::ptrdiff_t>(first_), items_.end(),
-                              [&](const Item& item) { return item.key == key; }));
-    return true;
-  }
-  Positions& table = Positions::own(*this);
-  const auto entry = table.by_key.find(key);
-  std::size_t gap = first_ + entry->second - table.origin;
-  table.by_key.erase(entry);
-  const bool from_front = gap - first_ < size() / 2;
-  while (gap != (from_front ? first_ : items_.size() - 1)) {
-    const std::size_t next = from_front ? gap - 1 : gap + 1;
-    items_[gap] = std::move(items_[next]);
-    table.by_key[items_[gap].key] = table.origin + gap - first_;
-    gap = next;
-  }
-  if (from_front) {
-    items_[first_++] = {};
-    ++table.origin;
+  const auto first = items_.begin() + static_cast<std::ptrdiff_t>(first_);
+  auto gap = first;
+  if (positions_) {
+    Positions& table = Positions::own(*this);
+    const auto entry = table.by_key.find(key);
+    gap += static_cast<std::ptrdiff_t>(table.position_of(entry->second));
+    table.serials.erase(table.serials.begin() + (gap - first));
+    table.by_key.erase(entry);
   } else {
-    items_.pop_back();
+    while (gap->key != key) ++gap;
+  }
+  if (gap - first < items_.end() - gap - 1) {
+    std::move_backward(first, gap, gap + 1);
+    items_[first_++] = {};
+  } else {
+    items_.erase(gap);
   }
   if (first_ > size())
     items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(std::exchange(first_, 0)));

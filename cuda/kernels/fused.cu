@@ -26,10 +26,9 @@ __global__ void fused_kernel(const __grid_constant__ FusedLoop<Functor> loop) {
 }
 
 template <class Functor>
-void launch_fused(const char* op, const Loop& loop) {
+void launch_fused(const char* op, DType compute, const Loop& loop) {
   const Queue queue(loop.device);
-  const auto kernel =
-      loop.operands[0].dtype == DType::f64 ? fused_kernel<Functor, double> : fused_kernel<Functor, float>;
+  const auto kernel = compute == DType::f64 ? fused_kernel<Functor, double> : fused_kernel<Functor, float>;
   launch(op, queue, grid_for(queue, loop.numel), kernel, FusedLoop<Functor>(loop));
 }
 
@@ -38,7 +37,7 @@ void launch_fused(const char* op, const Loop& loop) {
 void run(const Fused& job) {
   switch (job.op) {
 #define SHEAF_CASE(Functor, name) \
-  case FusedOp::name: return launch_fused<scalar_math::Functor>(#name, job.loop);
+  case FusedOp::name: return launch_fused<scalar_math::Functor>(#name, job.compute, job.loop);
     SHEAF_FUSED_OPS(SHEAF_CASE)
 #undef SHEAF_CASE
   }

@@ -13,6 +13,11 @@ __global__ void cumsum_kernel(const __grid_constant__ Cumsum job) {
   for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) cumsum_line<T>(job, line);
 }
 
+template <class T>
+__global__ void cumprod_kernel(const __grid_constant__ Cumprod job) {
+  for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) cumprod_line<T>(job, line);
+}
+
 template <class Stored>
 __global__ void gae_kernel(const __grid_constant__ Gae job) {
   for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) gae_line<Stored>(job, line);
@@ -33,6 +38,12 @@ void run(const Cumsum& job) {
   const Queue queue(job.device);
   const auto kernel = with_compute_type(job.dtype, [](auto type) { return &cumsum_kernel<decltype(type)>; });
   launch("cumsum", queue, grid_for(queue, job.outer * job.inner), kernel, job);
+}
+
+void run(const Cumprod& job) {
+  const Queue queue(job.device);
+  const auto kernel = with_compute_type(job.dtype, [](auto type) { return &cumprod_kernel<decltype(type)>; });
+  launch(job.name(), queue, grid_for(queue, job.outer * job.inner), kernel, job);
 }
 
 void run(const Gae& job) {

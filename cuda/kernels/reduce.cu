@@ -155,7 +155,8 @@ void launch_passes(const Queue& queue, Reduce job, const typename Op::Total* ear
 
 void run(const Reduce& job) {
   const Queue queue(job.device);
-  with_compute_type(job.out_dtype == DType::f64 || job.divisor > 1 ? DType::f64 : job.in_dtype, [&](auto type) {
+  const bool is_wide = is_floating_point(job.in_dtype) && (job.op == ReduceOp::sum_squares || job.divisor > 1);
+  with_compute_type(is_wide ? DType::f64 : job.in_dtype, [&](auto type) {
     using namespace scalar_math;
     using T = decltype(type);
     switch (job.op) {

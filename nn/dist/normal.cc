@@ -82,10 +82,14 @@ Tensor Normal::entropy() const {
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
   require_same_events(p.event_dims(), q.event_dims());
-  // The ratio of the scales may leave the type's range, and its square cancels with its logarithm near 1.
-  const Tensor log_ratio = log(p.scale()) - log(q.scale());
-  return sum_over_event(0.5 * (expm1(2 * log_ratio) + square((p.loc() - q.loc()) / q.scale())) - log_ratio,
-                        p.event_dims());
+  // In f64, since the ratio of the scales may leave a narrower range. Near 1, its square cancels with its logarithm.
+  const auto wide = [](const Tensor& x) { return to(x, DType::f64); };
+  const Tensor unit = wide(q.scale()), log_ratio = log(wide(p.scale()) / unit),
+               shift = (wide(p.loc()) - wide(q.loc())) / unit;
+  const Tensor own = p.loc(), other = q.loc();
+  const Operand both[] = {own, other};
+  return to(sum_over_event(0.5 * (expm1(2 * log_ratio) + square(shift)) - log_ratio, p.event_dims()),
+            result_type(both));
 }
 
 TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& options)

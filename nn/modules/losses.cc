@@ -21,20 +21,26 @@ void require_pair(const char* op, const Tensor& input, const Tensor& target) {
   }
 }
 
+/// Losses work in the compute type, since a term of a half may overflow where the mean does not.
+Tensor widened(const Tensor& x) { return is_floating_point(x.dtype()) ? to(x, compute_type(x.dtype())) : x; }
+
 Tensor error_of(const char* op, const Tensor& input, const Tensor& target) {
   require_pair(op, input, target);
-  return input - target;
+  return widened(input) - target;
 }
 
-Tensor reduced(const Tensor& losses, Reduction reduction) {
-  if (reduction == Reduction::none) return losses;
-  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+/// Takes the type that the input and the target promote to.
+Tensor reduced(const Tensor& losses, Reduction reduction, const Tensor& input, const Tensor& target) {
+  const Operand both[] = {input, target};
+  return to(reduction == Reduction::none ? losses : (reduction == Reduction::mean ? mean(losses) : sum(losses)),
+            result_type(both));
 }
 
-Tensor huber(const char* op, const Tensor& input, const Tensor& target, double threshold) {
+/// The Huber loss over `divisor`.
+Tensor huber(const char* op, const Tensor& input, const Tensor& target, double threshold, double divisor) {
   if (!(threshold > 0)) fail("{}: the threshold must be positive, got {}", op, threshold);
   const Tensor error = error_of(op, input, target), clipped = clamp(error, -threshold, threshold);
-  return clipped * (error - 0.5 * clipped);
+  return (divisor == 1 ? clipped : clipped / divisor) * (error - 0.5 * clipped);
 }
 
 int class_axis(const char* op, const Tensor& input) {
@@ -55,38 +61,39 @@ Tensor negated_at_classes(const char* op, const Tensor& log_probs, const Tensor&
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, LossOptions options) {
-  return reduced(square(error_of("mse_loss", input, target)), options.reduction);
+  return reduced(square(error_of("mse_loss", input, target)), options.reduction, input, target);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, LossOptions options) {
-  return reduced(abs(error_of("l1_loss", input, target)), options.reduction);
+  return reduced(abs(error_of("l1_loss", input, target)), options.reduction, input, target);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, HuberOptions options) {
-  return reduced(huber("huber_loss", input, target, options.delta), options.reduction);
+  return reduced(huber("huber_loss", input, target, options.delta, 1), options.reduction, input, target);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, SmoothL1Options options) {
   if (options.beta == 0) return l1_loss(input, target, {options.reduction});
-  return reduced(huber("smooth_l1_loss", input, target, options.beta) / options.beta, options.reduction);
+  return reduced(huber("smooth_l1_loss", input, target, options.beta, options.beta), options.reduction, input, target);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, LossOptions options) {
   require_pair("binary_cross_entropy_with_logits", input, target);
-  return reduced(lerp(softplus(input), softplus(-input), target), options.reduction);
+  const Tensor logits = widened(input);
+  return reduced(lerp(softplus(logits), softplus(-logits), target), options.reduction, input, target);
 }
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, LossOptions options) {
   const int axis = class_axis("cross_entropy", input);
-  const Tensor log_probs = log_softmax(input, axis);
+  const Tensor log_probs = log_softmax(widened(input), axis);
   if (!is_floating_point(target.dtype()))
-    return reduced(negated_at_classes("cross_entropy", log_probs, target), options.reduction);
+    return reduced(negated_at_classes("cross_entropy", log_probs, target), options.reduction, input, target);
   require_pair("cross_entropy", input, target);
-  return reduced(-sum(weigh(target, log_probs), axis), options.reduction);
+  return reduced(-sum(weigh(target, log_probs), axis), options.reduction, input, target);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, LossOptions options) {
-  return reduced(negated_at_classes("nll_loss", input, target), options.reduction);
+  return reduced(negated_at_classes("nll_loss", input, target), options.reduction, input, target);
 }
 
 }  // namespace sheaf::nn

@@ -267,19 +267,19 @@ std::vector<Tensor> unnamed_leaves(const Module& module, const Tensor& loss) {
 
 std::string to_string(const Module& module) {
   std::vector<std::string> lines = {module.describe()};
-  std::unordered_map<int, std::size_t> line_at_level = {{0, 0}};
+  // For the module at each level: its line, and the length of its path.
+  std::unordered_map<int, std::pair<std::size_t, std::size_t>> owners = {{0, {0, 0}}};
   std::unordered_map<const TensorImpl*, std::string> first_names;
   Walk walk;
   walk.on_module = [&](std::string_view name, Module& child) {
     if (name.empty()) return;
-    line_at_level[walk.level] = lines.size();
+    owners[walk.level] = {lines.size(), walk.path.size()};
     lines.push_back(fmt::format("{:{}}{}: {}", "", 2 * walk.level, name, child.describe()));
   };
   walk.on_tensor = [&](const std::string& name, Tensor& tensor, bool /*is_parameter*/) {
     const auto [first, is_new] = first_names.emplace(&impl(tensor), name);
-    if (!is_new)
-      lines[line_at_level[walk.level]] +=
-          fmt::format(", {} tied to {}", name.substr(name.rfind('.') + 1), first->second);
+    const auto [line, length] = owners[walk.level];
+    if (!is_new) lines[line] += fmt::format(", {} tied to {}", name.substr(length), first->second);
   };
   walk.run(module);
   std::int64_t count = 0;

@@ -283,7 +283,7 @@ TEST_F(Kernels, EveryFunctorWithSeveralResults) {
         Tensor results = empty({outputs, 67}, in[0].options());
         Tensors operands = results.unbind();
         for (const Tensor& input : in[0].unbind(1)) operands.push_back(input);
-        submit(Fused{op, outputs, loop_over(operands)});
+        submit(Fused{op, outputs, compute_type(dtype), loop_over(operands)});
         return results;
       };
       // From 0.25 to 0.75, which suits a scale and a squashed action alike.

@@ -32,6 +32,13 @@ TEST_P(Loading, NamesAPrefixAndTheCallThatDropsIt) {
   EXPECT_REFUSED(net.load_state_dict(mixed, {.strict = false}), "prefix \"_orig_mod.\"");
   EXPECT_TRUE(net.load_state_dict(nn::without_prefix(mixed, "_orig_mod.")).missing_keys.empty());
   EXPECT_REFUSED(net.load_state_dict({{"weight", ones({1, 1})}}, {.strict = false}), "lack the prefix \"0.\"");
+  EXPECT_REFUSED(net.load_state_dict({{"module.0._orig_mod.weight", ones({1, 1})}}, {.strict = false}),
+                 "but for prefixes");
+  EXPECT_REFUSED(net.load_state_dict({{"0/weight", ones({1, 1})}}, {.strict = false}), "flatten_keys");
+  // A tensor that would not fit is another layer's.
+  EXPECT_NO_THROW(
+      net.load_state_dict({{"0.weight", ones({1, 1})}, {"1.module.weight", ones({5, 7})}}, {.strict = false}));
+  EXPECT_EQ(nn::without_prefix({{"actor.module.weight", 1}}, "module.").keys(), Keys{"actor.module.weight"});
   EXPECT_REFUSED(nn::without_prefix({{"a", 1}, {"module.a", 2}}, "module."), "two keys would become \"a\"");
 }
 

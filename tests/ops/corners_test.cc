@@ -138,6 +138,29 @@ TEST_P(Corners, ARuleMayWriteToItsGradientAndToItsResult) {
                          {5}));
 }
 
+TEST_P(Corners, ASeedMayBeALeafsGradient) {
+  const Tensor a = values({0}).requires_grad_(), b = values({0}).requires_grad_();
+  a.set_grad(values({2}));
+  b.set_grad(values({6}));
+  backward({a * 1, b * 1}, {b.grad(), a.grad()});
+  EXPECT_TRUE(has_values(cat({a.grad(), b.grad()}), {8, 8}));
+}
+
+TEST_P(Corners, NothingOverflowsOnTheWayToAFiniteResult) {
+  EXPECT_TRUE(has_values(slope(values({-1e9}), [](auto& x) { return sqrt(sigmoid(x)) + sqrt(softplus(x)); }), {0}));
+  EXPECT_TRUE(has_values(slope(values({1e-30}), [](auto& x) { return 1 / x * 1e-30; }), {-1e30}));
+  EXPECT_TRUE(has_values(slope(full({2}, 1e160, here(DType::f64)), [](auto& x) { return prod(x); }), {1e160, 1e160}));
+  EXPECT_TRUE(has_values(nn::smooth_l1_loss(values({1e30}), values({0}), {.beta = 1e10}), {1e30}));
+  const Tensor halves = values({256, 0, 0, 0}).to(DType::f16);
+  EXPECT_TRUE(has_values(nn::mse_loss(halves, halves * 0), {16384}));
+  const nn::RunningNorm normalizer({1}, {.device = device()});
+  normalizer.update(values({1e30, -1e30}).view({2, 1}));
+  EXPECT_TRUE(has_values(normalizer(values({1e30})), {1}));
+  const Tensor tiny = full({1}, 0x1p-14, here(DType::bf16));
+  EXPECT_TRUE(
+      has_values(kl_divergence(dist::Normal(0, tiny * 1.5), dist::Normal(0, tiny)), {0.625 - std::log(1.5)}, {0x1p-8}));
+}
+
 TEST_P(Corners, ANumberMustFitASmallIntegerWhereWrappingWouldMislead) {
   const Tensor x = tensor({3, 100}, here(DType::u8));
   EXPECT_REFUSED(x % -2, "remainder", "-2 does not fit u8");
@@ -158,6 +181,7 @@ TEST_P(Corners, AScalarOnTheCpuGoesAnywhere) {
   EXPECT_TRUE(has_values(scatter(x, 0, tensor({0}), half), {0.5, 0.5}));
   EXPECT_TRUE(is_close(dist::TanhNormal(x, 1, {.high = scalar(2.F)}).log_prob(half),
                        dist::TanhNormal(x, 1, {.high = 2}).log_prob(half.to(device()))));
+  EXPECT_EQ(logaddexp(x, scalar(0.5)).dtype(), DType::f32);
   // It is rounded to the other operand's type, wherever it is.
   for (const Device where : {Device(), device()})
     EXPECT_TRUE(has_values(full({1}, 0.1, here(DType::f16)) == scalar(0.1F).to(where), {1}));
@@ -185,6 +209,15 @@ TEST_P(Corners, RecordedWritesAndMasksTakeMemoryInProportion) {
             }),
             32 * mebibyte);
   EXPECT_TRUE(has_values(row.grad(), std::vector<double>(256, 400 * 401 / 2.0)));
+
+  EXPECT_LT(memory_for([&] {
+              const Tensor a = row.expand({300, 256}) * 1;
+              std::vector<Tensor> columns(256);
+              for (int i = 0; i < 256; ++i) columns[i] = a.t()[i].sum();
+              const auto grads = grad({stack(columns).sum() + a[0].sum()}, {a, row});
+              EXPECT_TRUE(has_values(cat({grads[0][{Slice(0, 2), 0}], grads[1][Slice(0, 1)]}), {2, 1, 301}));
+            }),
+            32 * mebibyte);
 
   const std::int64_t n = device().is_cpu() ? 1 << 24 : (1 << 20) + 9;
   const Tensor mask = zeros({n}, here(DType::boolean)).index_put_({tensor({5, -2})}, true);

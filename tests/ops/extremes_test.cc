@@ -133,7 +133,7 @@ TEST_P(Extremes, ReachTheirLimitsAtMasksAndZeros) {
     };
     // A mask has no meaning in a mean that is then taken from its own terms.
     if (!has_product(row) && row.name != "arithmetic in place" && !row.name.ends_with("LayerNorm"))
-      expect_limit(-INFINITY, -1e30, -1e60);
+      expect_limit(-HUGE_VAL, -1e30, -1e60);
     // The remainder of a division by 0 is NaN by IEEE 754.
     if (row.name != "remainder") expect_limit(0, 1e-60, -1e-60);
   });
@@ -142,7 +142,7 @@ TEST_P(Extremes, ReachTheirLimitsAtMasksAndZeros) {
 TEST_P(Extremes, WhatTheLossLeavesOutGivesNoGradient) {
   for_each_choice([&](const Case& row, std::size_t which) {
     for (const Change& change :
-         {some_to(0), all_to(0), some_to(-INFINITY), all_to(-INFINITY), all_to(1e30), all_to(-1e-30)}) {
+         {some_to(0), all_to(0), some_to(-HUGE_VAL), all_to(-HUGE_VAL), all_to(1e30), all_to(-1e-30)}) {
       const Tensors inputs = placed(changed(row, which, change), device(), DType::f32);
       const bool is_moderate = change(ones({1})).abs().item<double>() < 1;
       if (has_product(row) && !is_moderate) continue;

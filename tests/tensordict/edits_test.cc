@@ -34,12 +34,19 @@ TEST_P(Edits, AWriteReadsTheOldValuesOfEveryTensor) {
   EXPECT_TRUE(has_values(rows["x"], {7, 5}));
 }
 
+TEST_P(Edits, TensorsThatOverlapAreEachWrittenFromTheirOldValues) {
+  const Tensor frames = values({2, 4, 6, 8});
+  TensorDict({{"obs", frames[Slice(0, 3)]}, {"next/obs", frames[Slice(1, 4)]}}, {3}).div_(2);
+  EXPECT_TRUE(has_values(frames, {1, 2, 3, 4}));
+}
+
 TEST_P(Edits, OneTensorUnderTwoKeysTakesOneValue) {
   const Tensor shared = values({0});
   TensorDict td({{"obs", shared}, {"next/obs", shared}}, {1});
   const TensorDict step({{"obs", values({1})}, {"next/obs", values({2})}}, {1});
   EXPECT_REFUSED(td.update_(step), "update_", "\"obs\" and \"next/obs\" are one tensor");
   EXPECT_REFUSED(td.set_at(0, step[0]), "set_at", "\"obs\" and \"next/obs\" are one tensor");
+  EXPECT_REFUSED(td.lerp_(step, 0.5), "lerp_", "are one tensor");
   EXPECT_TRUE(has_values(shared, {0}));
 }
 
@@ -72,6 +79,7 @@ TEST(TreeEdits, ThatAreRefusedChangeNothing) {
   EXPECT_REFUSED(td.update({{"a", zeros({2})}, {"c/e", ones({3})}}), "update", "c/e");
   EXPECT_REFUSED(td.rename_key_("c/d", "a/d"), "rename_key_", "cannot go under");
   EXPECT_EQ(before, td);
+  EXPECT_EQ(Value(td.exclude(Keys(9, "c/d"))), td.exclude({"c/d"}));
   EXPECT_EQ(td.rename_key_("a", "a/b").keys({.include_nested = true, .leaves_only = true}), (Keys{"c/d", "a/b"}));
 }
 

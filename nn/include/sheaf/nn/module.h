@@ -82,8 +82,8 @@ struct IncompatibleKeys {
   Keys unexpected_keys;
 };
 
-/// `state` with `prefix`, such as "module." or "_orig_mod.", taken from the start of each key that has it, or else from
-/// the first place where it follows a dot.
+/// `state` with `prefix`, such as "module.", taken from the start of each key that has it. "_orig_mod." is taken from
+/// anywhere, since any part of a network may be compiled.
 TensorDict without_prefix(const TensorDict& state, std::string_view prefix);
 
 /// The base of a network's parts. A module is a plain value, with an `operator()` of any signature and a `members`
