@@ -41,9 +41,9 @@ endif()
 target_compile_definitions(sheaf_cpu PRIVATE "HWY_DISABLED_TARGETS=(~(${simd_targets}))")
 # Without trapping maths the compiler may turn a branch between two conversions into a select. No result changes.
 target_compile_options(sheaf_cpu PRIVATE -fno-trapping-math)
-# On x86, GCC interleaves independent chains only when asked.
+# On x86, GCC interleaves independent chains only when asked. It must not then hoist rare work above a short cut.
 set_source_files_properties(cpu/extractor.cc cpu/map.cc PROPERTIES
-  COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure>")
+  COMPILE_OPTIONS "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-fschedule-insns;-fsched-pressure;-fno-sched-interblock>")
 # This file has its own loops for strides of 1, so GCC need not make more.
 set_source_files_properties(cpu/copy_plane.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-version-loops-for-strides>)

@@ -116,6 +116,11 @@ SHEAF_INLINE Pack<T> select(Mask<T> condition, Pack<T> a, Pack<T> b) {
 }
 
 template <class T>
+SHEAF_INLINE bool in_all_lanes(Mask<T> condition) {
+  return HWY_LIKELY(hn::AllTrue(hn::ScalableTag<T>(), condition.raw));
+}
+
+template <class T>
 SHEAF_INLINE Pack<T> fma(Pack<T> a, Pack<T> b, Pack<T> c) {
   return hn::MulAdd(a.raw, b.raw, c.raw);
 }
@@ -203,14 +208,18 @@ SHEAF_INLINE Pack<T> series(Pack<T> x, Pack<T> x_squared) {
     return fma(series<Term, Count, First + 2>(x, x_squared), x_squared, fma(x, Pack<T>(odd), Pack<T>(even)));
 }
 
-/// These two keep NaN.
+// These two keep NaN. So do the minimum and maximum of x86, when it is their second argument.
+inline constexpr bool is_x86_vector = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
 template <class T>
 SHEAF_INLINE Pack<T> at_least(Pack<T> x, double low) {
+  if constexpr (is_x86_vector) return hn::Max(Pack<T>(low).raw, x.raw);
   return select(x < Pack<T>(low), Pack<T>(low), x);
 }
 
 template <class T>
 SHEAF_INLINE Pack<T> at_most(Pack<T> x, double high) {
+  if constexpr (is_x86_vector) return hn::Min(Pack<T>(high).raw, x.raw);
   return select(x > Pack<T>(high), Pack<T>(high), x);
 }
 
@@ -273,7 +282,7 @@ template <class T>
 SHEAF_INLINE Pack<T> tanh(Pack<T> x) {
   const Pack<T> two(2), e = moderate_expm1(at_most(abs(x + x), 40));
   // Near 1, e / (e + 2) would round up and down by turns. Past a half, 1 - 2 / (e + 2) takes over, which only rises.
-  const Pack<T> ratio = Pack<T>(hn::Min(e.raw, two.raw)) / (e + two);
+  const Pack<T> ratio = at_most(e, 2) / (e + two);
   return hn::CopySign((ratio - Pack<T>(hn::IfThenElseZero((e > two).raw, Pack<T>(1).raw))).raw, x.raw);
 }
 

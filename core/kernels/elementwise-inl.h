@@ -25,7 +25,7 @@
 // These have a front end of their own.
 #define SHEAF_OTHER_OPS(X)                                                                                          \
   X(Copy, copy) X(Pow, pow) X(Lerp, lerp) X(Clamp, clamp) X(Where, where) X(LeakyRelu, leaky_relu) X(Elu, elu)      \
-  X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob)
+  X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob) X(LogRatio, log_ratio)
 
 // These serve gradient rules.
 #define SHEAF_GRADIENT_OPS(X)                                                                                       \
@@ -41,7 +41,7 @@
   X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) X(ByFirst<Clamp>, clamp_grad)          \
   X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad) X(ByFirst<Lerp>, lerp_start_grad)           \
   X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)                            \
-  X(ByFirst<Div>, numerator_grad) X(ByFirst<Log>, log_grad)
+  X(ByFirst<Div>, numerator_grad) X(ByFirst<Log>, log_grad) X(BySecond<LogRatio>, log_ratio_grad)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -75,6 +75,7 @@ inline constexpr GradientRule pass = {MapOp::copy, {grad}};
 /// own doubles.
 template <class V>
 SHEAF_INLINE V settled(V g, V gradient) {
+  if (in_all_lanes(gradient == gradient)) return gradient;
   return select(gradient != gradient && g + g == g, V(0), gradient);
 }
 
@@ -161,6 +162,7 @@ struct Div : MapFunctor<2, Domain::real> {
   SHEAF_FORMULA(by_second)(V g, V a, V b) {
     // The slope alone may be out of range where the gradient is not.
     const V quotient = a / b, slope = quotient / b;
+    if (in_all_lanes(slope + slope != slope)) return -(g * slope);
     return -select(slope + slope == slope, times(g / b, quotient), g * slope);
   }
 };
@@ -217,9 +219,12 @@ struct Round : MapFunctor<1, Domain::numeric> {
 struct Lerp : MapFunctor<3, Domain::real> {
   SHEAF_VALUE(V a, V b, V w) {
     // Each half starts from its own end, which makes both ends exact. The second is kept from stepping back.
-    const V span = b - a, middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
+    const V span = b - a, from_start = a + w * span;
+    const auto is_finite = abs(span) < V(INFINITY), is_near = w < V(0.5);
+    if (in_all_lanes(is_finite && is_near)) return from_start;
+    const V middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
     const V far = select(span > V(0), larger(from_end, middle), smaller(from_end, middle));
-    return select(abs(span) < V(INFINITY), select(w < V(0.5), a + w * span, far), times(V(1) - w, a) + times(w, b));
+    return select(is_finite, select(is_near, from_start, far), times(V(1) - w, a) + times(w, b));
   }
   static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
                                               {MapOp::weigh, {grad, third}},
@@ -479,6 +484,19 @@ struct IsFinite : MapFunctor<1, Domain::test> {
 /// `x - peak`, where `peak` is the largest of a row. A row that is all masked stays so, and infinite logits tie.
 struct BelowPeak : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V x, V peak) { return select(x == peak, select(x == V(-INFINITY), x, V(0)), x - peak); }
+};
+
+/// `log(a / b)`, even where the ratio leaves the type's range. A difference of logarithms would cancel near 1.
+struct LogRatio : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V a, V b) {
+    const V ratio = a / b;
+    const auto is_usual = ratio > V(1e-30) && ratio < V(1e30);
+    if (in_all_lanes(is_usual)) return log(ratio);
+    return select(is_usual, log(ratio), log(a) - log(b));
+  }
+  static constexpr GradientRules gradients = {{MapOp::log_grad, {grad, first}},
+                                              {MapOp::log_ratio_grad, {grad, second}}};
+  SHEAF_FORMULA(by_second)(V g, V b) { return -g / b; }
 };
 
 /// Divides before it squares, so a tiny scale does not underflow. The constant is log(2 pi) / 2.

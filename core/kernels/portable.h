@@ -9,6 +9,9 @@
 //   for any V   select(condition, a, b)  abs  floor  ceil  round  pow  floor_divide  remainder
 //   for reals   sqrt  exp  expm1  log  log1p  log2  log10  tanh  softplus  sin  cos  atan2  erf  erfc  sin_cos_turns
 //
+// The one branch allowed is a short cut past work that is rarely needed: `if (in_all_lanes(condition)) return ...`. It
+// must give what the long way would.
+//
 // An `-inl.h` file is included once for each target, after that vocabulary is declared in the namespace
 // `sheaf::detail::SHEAF_TARGET`. scalar_math.h declares it for plain numbers, and cpu/simd_math-inl.h for vectors.
 

@@ -21,6 +21,8 @@ SHEAF_INLINE T select(bool condition, T a, T b) {
   return condition ? a : b;
 }
 
+SHEAF_INLINE bool in_all_lanes(bool condition) { return condition; }
+
 // Integers
 
 SHEAF_INLINE std::int64_t abs(std::int64_t x) { return x < 0 ? -x : x; }

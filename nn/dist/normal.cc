@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "core/autograd/node.h"
+#include "core/kernels/convert.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/dist/events.h"
@@ -82,10 +83,10 @@ Tensor Normal::entropy() const {
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
   require_same_events(p.event_dims(), q.event_dims());
-  // In f64, since the ratio of the scales may leave a narrower range. Near 1, its square cancels with its logarithm.
-  const auto wide = [](const Tensor& x) { return to(x, DType::f64); };
-  const Tensor unit = wide(q.scale()), log_ratio = log(wide(p.scale()) / unit),
-               shift = (wide(p.loc()) - wide(q.loc())) / unit;
+  // Near 1, the square of the scales' ratio would cancel with its logarithm.
+  const auto wide = [](const Tensor& x) { return to(x, compute_type(x.dtype())); };
+  const Tensor unit = wide(q.scale()), log_ratio = map(MapOp::log_ratio, {p.scale(), unit}),
+               shift = (wide(p.loc()) - q.loc()) / unit;
   const Tensor own = p.loc(), other = q.loc();
   const Operand both[] = {own, other};
   return to(sum_over_event(0.5 * (expm1(2 * log_ratio) + square(shift)) - log_ratio, p.event_dims()),
