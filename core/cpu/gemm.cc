@@ -45,7 +45,7 @@ void multiply_widened(const Gemm& job) {
 }
 
 /// An f32 sum that long loses its later terms, so it goes by halves, as a reduction does.
-constexpr std::int64_t deepest = 16384;
+constexpr std::int64_t deepest = 8192;
 
 void multiply_by_halves(const Gemm& job) {
   PoolVector<float> rest(static_cast<std::size_t>(job.m * job.n));

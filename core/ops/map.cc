@@ -9,6 +9,7 @@
 #include "core/kernels/convert.h"
 #include "core/ops/checks.h"
 #include "core/tensor/replica.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

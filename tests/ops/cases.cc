@@ -15,6 +15,16 @@ const std::vector<Case>& all_cases() {
   return cases;
 }
 
+Case resized(Case row, int dim, std::int64_t size) {
+  const std::int64_t old = dim == 0 ? row.inputs[0].shape[0] : row.inputs[0].shape.back();
+  for (Input& input : row.inputs) {
+    for (int axis = 0; axis < input.shape.size(); ++axis) {
+      if (input.shape[axis] == old) input.shape[axis] = size;
+    }
+  }
+  return row;
+}
+
 std::vector<Case> degenerate_cases() {
   std::vector<Case> cases;
   for (const Case& row : all_cases()) {
@@ -22,16 +32,8 @@ std::vector<Case> degenerate_cases() {
     scalars.name += " with no axes";
     for (Input& input : scalars.inputs)
       input = input.dtype == DType::i64 ? positions({}, 0, 1) : Input{{}, input.low, input.high, input.dtype};
-    const Shape first = row.inputs[0].shape;
-    for (const bool is_last : {false, true}) {
-      Case& emptied = cases.emplace_back(row);
-      emptied.name += is_last ? " with no columns" : " with no rows";
-      for (Input& input : emptied.inputs) {
-        for (int axis = 0; axis < input.shape.size(); ++axis) {
-          if (input.shape[axis] == (is_last ? first.back() : first[0])) input.shape[axis] = 0;
-        }
-      }
-    }
+    cases.emplace_back(resized(row, 0, 0)).name += " with no rows";
+    cases.emplace_back(resized(row, -1, 0)).name += " with no columns";
   }
   return cases;
 }

@@ -39,6 +39,8 @@ std::vector<Case> tensordict_cases();
 std::vector<Case> module_cases();
 std::vector<Case> distribution_cases();
 const std::vector<Case>& all_cases();
+/// Gives `size` to the first input's first (0) or last (-1) axis, and to every other axis that is as long.
+Case resized(Case row, int dim, std::int64_t size);
 /// Each case again: on tensors with no axes, and with its first or its last axis emptied. Not all make sense.
 std::vector<Case> degenerate_cases();
 

@@ -84,6 +84,12 @@ void expect_verdict(const Results& actual, const Results& one, const Results& ot
   }
 }
 
+/// A result that this moves is not one that f32 can be held to.
+Tensors nudged(Tensors inputs) {
+  for (Tensor& x : inputs) x = is_floating_point(x.dtype()) ? x * (1 + 0x1p-23 * randn_like(x)) : x;
+  return inputs;
+}
+
 /// Whether a case has a matrix product, in which 0 times an infinity is NaN as BLAS has it.
 bool has_product(const Case& row) {
   const char* words[] = {"matmul", "bmm", "inear", "Sequential", "LSTM", "GRU", "keyed"};
@@ -107,11 +113,8 @@ TEST_P(Extremes, MatchF64AtTiesAndFarFromOne) {
       const bool is_chain = has_product(row) || row.name == "arithmetic in place";
       if (is_chain && which == row.inputs.size() && name == std::string_view("times 2^100")) continue;
       const Tensors inputs = changed(row, which, change);
-      // A result that a nudge of the inputs moves is not one that f32 can be held to.
-      Tensors nudged = inputs;
-      for (Tensor& x : nudged) x = is_floating_point(x.dtype()) ? x * (1 + 0x1p-23 * randn_like(x)) : x;
       const Results exact = results_of(row, inputs);
-      expect_verdict(results_of(row, placed(inputs, device(), DType::f32)), exact, results_of(row, nudged),
+      expect_verdict(results_of(row, placed(inputs, device(), DType::f32)), exact, results_of(row, nudged(inputs)),
                      exact.size() - inputs.size());
     }
   });
@@ -154,6 +157,42 @@ TEST_P(Extremes, WhatTheLossLeavesOutGivesNoGradient) {
       }
     }
   });
+}
+
+/// Of the largest input or output. 0 if the call has a size written into it.
+std::int64_t most_elements(const Case& row) {
+  try {
+    const Tensors inputs = make_inputs(row.inputs);
+    std::int64_t most = 0;
+    for (const Tensors& part : {inputs, flatten(row.call(inputs))}) {
+      for (const Tensor& x : part) most = std::max(most, x.numel());
+    }
+    return most;
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+// Slow, so `./dev test --full` runs it. Equal terms, and gradients of 0.1, are the worst case for a running sum.
+TEST(LongCases, DISABLED_MatchF64OverAMillionElements) {
+  const auto tenths = [](const Tensor& y) { return full_like(y, 0.1F); };
+  for (const Case& short_row : all_cases()) {
+    // A recurrent layer would take a million steps.
+    if (short_row.name.find("LSTM") != std::string::npos || short_row.name.find("GRU") != std::string::npos) continue;
+    for (const int dim : {0, -1}) {
+      // Each of very many values would go through very many classes.
+      if (short_row.name == "Categorical log_prob" && dim == -1) continue;
+      const std::int64_t at_100 = most_elements(resized(short_row, dim, 100));
+      if (at_100 == 0 || most_elements(resized(short_row, dim, 200)) > 3 * at_100) continue;
+      const Case row = resized(short_row, dim, 100'000'000 / at_100);
+      SCOPED_TRACE(row.name + " along " + std::to_string(dim));
+      for (const Change& change : {all_to(0.3F), Change(std::identity())}) {
+        const Tensors inputs = changed(row, row.name == "TanhNormal log_prob" ? 0 : row.inputs.size(), change);
+        expect_verdict(results_of(row, placed(inputs, Device(), DType::f32), tenths), results_of(row, inputs, tenths),
+                       results_of(row, nudged(inputs), tenths), 0);
+      }
+    }
+  }
 }
 
 TEST_P(Extremes, MonotonicOpsStaySo) {
