@@ -155,13 +155,14 @@ void launch_passes(const Queue& queue, Reduce job, const typename Op::Total* ear
 
 void run(const Reduce& job) {
   const Queue queue(job.device);
-  const bool is_wide = is_floating_point(job.in_dtype) && (job.op == ReduceOp::sum_squares || job.divisor > 1);
-  with_compute_type(is_wide ? DType::f64 : job.in_dtype, [&](auto type) {
+  with_compute_type(job.divisor > 1 ? DType::f64 : job.in_dtype, [&](auto type) {
     using namespace scalar_math;
     using T = decltype(type);
     switch (job.op) {
       case ReduceOp::sum: return launch_passes<ValueOf<SumFold, T>>(queue, job, nullptr);
-      case ReduceOp::sum_squares: return launch_passes<ValueOf<SumSquaresFold, T>>(queue, job, nullptr);
+      case ReduceOp::sum_squares:
+        return launch_passes<ValueOf<SumSquaresFold, std::conditional_t<std::integral<T>, T, double>>>(queue, job,
+                                                                                                       nullptr);
       case ReduceOp::max: return launch_passes<ValueOf<MaxFold, T>>(queue, job, nullptr);
       case ReduceOp::min: return launch_passes<ValueOf<MinFold, T>>(queue, job, nullptr);
       case ReduceOp::argmax: return launch_passes<PositionOf<MaxFold, T>>(queue, job, nullptr);
