@@ -194,7 +194,7 @@ Tensor* Backward::shared_total(int input) const {
   Targets* targets = engine_.targets;
   const bool goes_on = targets == nullptr ? static_cast<bool>(edge.node) : targets->lies_beyond(edge);
   Tensor* total = goes_on ? &engine_.shared_total(edge) : (targets != nullptr ? targets->find(edge) : nullptr);
-  if (total != nullptr && total->defined() && !is_exclusive(impl(*total))) *total = clone(*total);
+  if (total != nullptr && total->defined()) *total = exclusive(*total);
   return total;
 }
 
@@ -274,7 +274,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
                    results.size());
     }
     // A gradient may be expanded, or be shared with another input or with a buffer that is used again.
-    results.push_back(!total.defined() || detail::is_exclusive(detail::impl(total)) ? total : clone(total));
+    results.push_back(total.defined() ? detail::exclusive(total) : total);
   }
   return results;
 }

@@ -4,7 +4,6 @@
 #include "core/base/fail.h"
 #include "core/base/suggest.h"
 #include "sheaf/autograd.h"
-#include "sheaf/ops/copy.h"
 #include "sheaf/ops/creation.h"
 
 namespace sheaf {
@@ -31,8 +30,7 @@ struct UserRule {
     // memory.
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& grad = pass.grads()[i];
-      grads.push_back(!grad.defined() ? zeros(outputs[i].shape, outputs[i].options)
-                                      : (is_exclusive(impl(grad)) ? grad : clone(grad)));
+      grads.push_back(grad.defined() ? exclusive(grad) : zeros(outputs[i].shape, outputs[i].options));
     }
     for (const Saved& tensor : saved) tensors.push_back(pass.unpack(tensor));
     const Function::Tensors results = backward(grads, tensors);
@@ -40,7 +38,7 @@ struct UserRule {
     for (std::size_t i = 0; i < inputs; ++i) {
       const Tensor& result = results[i];
       if (!result.defined() || !pass.needs(static_cast<int>(i))) continue;
-      pass.give(static_cast<int>(i), is_exclusive(impl(result)) ? result : clone(result));
+      pass.give(static_cast<int>(i), exclusive(result));
     }
   }
 };

@@ -69,6 +69,8 @@ void Recording::output(const Tensor& tensor) {
   result.requires_grad = true;
 }
 
+Tensor exclusive(const Tensor& grad) { return is_exclusive(impl(grad)) ? grad : clone(grad); }
+
 std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes) {
   std::vector<const Node*> found;
   std::unordered_set<const Node*> seen = {nullptr};

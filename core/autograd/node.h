@@ -148,6 +148,9 @@ class Node : public Counted {
   Node* next_to_destroy = nullptr;
 };
 
+/// `grad` itself if nothing else can see it, and otherwise a copy: either way, one that may be changed or kept.
+Tensor exclusive(const Tensor& grad);
+
 /// `nodes` and all that they depend on, each once.
 std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes);
 

@@ -256,6 +256,8 @@ DType result_type(Operands operands) {
 
 Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op, inputs); }
 
+Tensor widened(const Tensor& x) { return is_floating_point(x.dtype()) ? to(x, compute_type(x.dtype())) : x; }
+
 void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {
   const TensorImpl& first = impl(*outputs.begin());
   if (first.numel == 0) return;

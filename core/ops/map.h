@@ -15,6 +15,9 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs);
 /// `a * b`, but 0 wherever either is, even if the other is infinite.
 inline Tensor weigh(const Operand& a, const Operand& b) { return map(MapOp::weigh, {a, b}); }
 
+/// A half in f32, and any other tensor as it is.
+Tensor widened(const Tensor& x);
+
 /// Writes the result over the first input, which is a tensor, and returns that. `name` is for errors.
 const Tensor& map_in_place(const char* name, MapOp op, std::initializer_list<Operand> inputs);
 /// Throws what that would, and does nothing else.

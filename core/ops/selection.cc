@@ -108,8 +108,7 @@ void Selection::record_write(IndexMode mode, const Tensor& target, const Layout&
   record(op_, target, {target, values}, [mode, part, kept = Kept(*this)](Backward& pass) {
     const Selection& selection = kept.unpack(pass);
     // One gradient is handed down a whole chain of writes.
-    const Tensor rest = is_exclusive(impl(pass.grad())) ? pass.grad() : clone(pass.grad()),
-                 places = part.on(impl(rest));
+    const Tensor rest = exclusive(pass.grad()), places = part.on(impl(rest));
     if (pass.needs(1)) pass.give(1, selection.read(places));
     if (!pass.needs(0)) return;
     if (mode == IndexMode::write) selection.run(mode, impl(zeros({}, rest.options())), impl(places));

@@ -184,7 +184,7 @@ TensorDict TensorDict::to(DType dtype) const {
 
 void detail::copy_leaves(const char* op, const TensorDict& td, const TensorDict& other) {
   Keys keys;
-  for (const Item& item : other.items({.include_nested = true, .leaves_only = true})) {
+  for (const Item& item : other.items(all_leaves)) {
     const Value& own = entry_at(op, td, item.key);
     if (!item.value.is<Tensor>() && !is_identical(own, item.value)) {
       fail(R"({}: "{}" is {}, and only tensors are written in place; use update())", op, item.key,

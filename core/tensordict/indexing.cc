@@ -72,11 +72,10 @@ class RowWriter {
   RowWriter(const TensorDict& td, std::span<const Index> indices)
       : index_("set_at", td.batch_size(), indices), dims_(td.batch_dims()) {}
 
-  void write_all(TensorDict& td, const TensorDict& values) const {
+  void write_all(TensorDict& td, const Footprint& written, const TensorDict& values) const {
     if (!broadcasts_to(values.batch_size(), index_.selected)) {
       fail("set_at: values of batch size {} do not broadcast to the selected {}", values.batch_size(), index_.selected);
     }
-    const Footprint written(td);
     const TensorDict old = written.safe(values);
     const TensorDict source = values.batch_size() == index_.selected ? old : old.expand(index_.selected);
     check(td, source, {});
@@ -173,12 +172,13 @@ TensorDict& TensorDict::set_at(const Index& index, const TensorDict& values) & {
 }
 
 TensorDict& TensorDict::set_at(std::initializer_list<Index> indices, const TensorDict& values) & {
+  const Footprint written(*this);
   // An index may be one of the tensors that are written.
   std::vector<Index> old(indices);
   for (Index& index : old) {
-    if (index.kind() == Index::Kind::tensor) index = Footprint(*this).safe(index.tensor());
+    if (index.kind() == Index::Kind::tensor) index = written.safe(index.tensor());
   }
-  RowWriter(*this, old).write_all(*this, values);
+  RowWriter(*this, old).write_all(*this, written, values);
   return *this;
 }
 

@@ -61,7 +61,7 @@ void require_ties_agree(const char* op, const TensorDict& td, const TensorDict& 
     const TensorImpl* target;
     const Item* item;
   };
-  const std::vector<Item> items = values.items({.include_nested = true, .leaves_only = true});
+  const std::vector<Item> items = values.items(all_leaves);
   std::unordered_multimap<const void*, Given> seen;
   for (const Item& item : items) {
     const Value* entry = find_entry(td, item.key);

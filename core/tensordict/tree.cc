@@ -15,8 +15,6 @@ using namespace detail;
 
 namespace {
 
-constexpr KeyOptions all_leaves = {.include_nested = true, .leaves_only = true};
-
 /// Paths are short, so this beats the call to memchr that `find` makes.
 std::size_t first_slash(std::string_view path) {
   for (std::size_t i = 0; i < path.size(); ++i) {

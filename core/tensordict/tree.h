@@ -7,6 +7,8 @@
 
 namespace sheaf::detail {
 
+inline constexpr KeyOptions all_leaves = {.include_nested = true, .leaves_only = true};
+
 inline const Dict& entries_of(const TensorDict& td) { return ValueAccess::entries(td); }
 
 /// Null if absent.

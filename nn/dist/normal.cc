@@ -4,7 +4,6 @@
 #include <numbers>
 
 #include "core/autograd/node.h"
-#include "core/kernels/convert.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/dist/events.h"
@@ -83,14 +82,12 @@ Tensor Normal::entropy() const {
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
   require_same_events(p.event_dims(), q.event_dims());
+  const Tensor own = p.loc(), other = q.loc(), unit = widened(q.scale());
+  const Tensor log_ratio = map(MapOp::log_ratio, {p.scale(), unit}), shift = (widened(own) - other) / unit;
   // Near 1, the square of the scales' ratio would cancel with its logarithm.
-  const auto wide = [](const Tensor& x) { return to(x, compute_type(x.dtype())); };
-  const Tensor unit = wide(q.scale()), log_ratio = map(MapOp::log_ratio, {p.scale(), unit}),
-               shift = (wide(p.loc()) - q.loc()) / unit;
-  const Tensor own = p.loc(), other = q.loc();
+  const Tensor terms = 0.5 * (expm1(2 * log_ratio) + square(shift)) - log_ratio;
   const Operand both[] = {own, other};
-  return to(sum_over_event(0.5 * (expm1(2 * log_ratio) + square(shift)) - log_ratio, p.event_dims()),
-            result_type(both));
+  return to(sum_over_event(terms, p.event_dims()), result_type(both));
 }
 
 TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& options)

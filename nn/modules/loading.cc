@@ -15,8 +15,6 @@ using namespace detail;
 
 namespace {
 
-constexpr KeyOptions every_leaf = {.include_nested = true, .leaves_only = true};
-
 /// What torch.compile and PyTorch's parallel wrappers add to a name.
 constexpr std::string_view compiled = "_orig_mod.", wrapped = "module.";
 
@@ -85,7 +83,7 @@ std::string advice_on(const IncompatibleKeys& keys, const TensorDict& own, const
 
 TensorDict without_prefix(const TensorDict& state, std::string_view prefix) {
   TensorDict result({}, state.batch_size());
-  for (Item& item : state.items(every_leaf)) {
+  for (Item& item : state.items(all_leaves)) {
     const std::string path = prefix == compiled ? without_part(item.key, prefix)
                                                 : item.key.substr(item.key.starts_with(prefix) ? prefix.size() : 0);
     if (find_entry(result, path) != nullptr) fail(R"(without_prefix: two keys would become "{}")", path);
@@ -98,7 +96,7 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& state, LoadStateOptio
   const TensorDict own = state_dict();
   TensorDict shared;
   IncompatibleKeys keys;
-  for (const Key& key : own.keys(every_leaf)) {
+  for (const Key& key : own.keys(all_leaves)) {
     if (!state.contains(key)) {
       keys.missing_keys.push_back(key);
     } else if (state[key].shape() != own[key].shape()) {
@@ -108,7 +106,7 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& state, LoadStateOptio
       shared.set(key, state[key]);
     }
   }
-  for (const Key& key : state.keys(every_leaf)) {
+  for (const Key& key : state.keys(all_leaves)) {
     if (!own.contains(key)) keys.unexpected_keys.push_back(key);
   }
   const std::string advice = advice_on(keys, own, state, shared.empty());

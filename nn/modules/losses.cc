@@ -21,8 +21,7 @@ void require_pair(const char* op, const Tensor& input, const Tensor& target) {
   }
 }
 
-/// Losses work in the compute type, since a term of a half may overflow where the mean does not.
-Tensor widened(const Tensor& x) { return is_floating_point(x.dtype()) ? to(x, compute_type(x.dtype())) : x; }
+// Losses work in the compute type, since a term of a half may overflow where the mean does not.
 
 Tensor error_of(const char* op, const Tensor& input, const Tensor& target) {
   require_pair(op, input, target);

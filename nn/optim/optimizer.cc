@@ -5,6 +5,7 @@
 #include "core/base/fail.h"
 #include "core/jobs/backend.h"
 #include "core/tensor/impl.h"
+#include "core/tensordict/tree.h"
 #include "nn/optim/group.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -87,13 +88,13 @@ void Optimizer::add(std::unique_ptr<ParameterGroup> group) {
 
 std::vector<Tensor> Optimizer::tensors_of(const TensorDict& named) {
   std::vector<Tensor> tensors;
-  for (const Key& key : named.keys({.include_nested = true, .leaves_only = true})) tensors.push_back(named[key]);
+  for (const Key& key : named.keys(all_leaves)) tensors.push_back(named[key]);
   return tensors;
 }
 
 void Optimizer::name_last_group(const TensorDict& named) {
   ParameterGroup& group = *groups_.back();
-  for (const Key& key : named.keys({.include_nested = true, .leaves_only = true})) {
+  for (const Key& key : named.keys(all_leaves)) {
     // A parameter that is listed twice has one slot, and keeps its first name.
     const std::size_t next = group.names.size();
     if (next < group.slots.size() && group.slots[next].parameter.is_same(named[key])) group.names.push_back(key.path());
