@@ -74,6 +74,7 @@ int main(int argc, char** argv) {
   set_num_threads(1);
   benchmark::AddCustomContext("sheaf", std::string(cpu_capability()) + ", one thread, f32");
   bench::add_elementwise();
+  bench::add_kernels();
   bench::add_matmul();
   bench::add_policies();
   bench::add_tensordict();

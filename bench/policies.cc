@@ -4,6 +4,7 @@
 #include <chrono>
 #include <map>
 
+#include "bench/updates.h"
 #include "bench/workloads.h"
 
 namespace sheaf::bench {
@@ -99,6 +100,20 @@ void add_policies() {
     train(run, policy, parallel::DataParallel(policy, {run.device, run.device.is_cuda() ? "cuda:1" : "cpu:1"}));
   };
   add("step_on_two", {{4096, 256}}, on_two, /*gpus=*/2);
+
+  const auto add_update = [](const char* name, const std::vector<Shape>& sizes, Update (*make)(const Shape&, Device)) {
+    add(name, sizes, [=](const Run& run) {
+      const Update update = make(run.size, run.device);
+      run.measure(update.step, update.inputs);
+    });
+  };
+  add_update("sac", {{100, 3, 1, 64}, {256, 17, 6, 256}}, sac_update);
+  add_update("act_and_value", {{4, 17, 6, 64}}, act_and_value);
+  add_update("ppo_tanh", {{64, 6, 17, 64, 64}}, ppo_tanh_update);
+  add_update("ppo_elu", {{6144, 12, 48, 512, 256, 128}}, ppo_elu_update);
+  add_update("lstm", {{32, 16, 17, 64}, {24, 256, 48, 256}}, lstm_update);
+  add_update("transformer", {{16, 32, 128, 4}}, transformer_update);
+  add_update("reward", {{16, 12}, {65536, 12}}, reward_terms);
 }
 
 }  // namespace sheaf::bench

@@ -50,6 +50,7 @@ void add_edits();
 void add_elementwise();
 void add_files();
 void add_gather();
+void add_kernels();
 void add_matmul();
 void add_policies();
 void add_tensordict();

@@ -8,9 +8,10 @@ sheaf_unit(sheaf_core tensors.cc
   tensor/impl.cc tensor/tensor.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
   ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
-  ops/methods.cc ops/multinomial.cc ops/pinned.cc ops/print.cc ops/random.cc ops/reductions.cc ops/row_copier.cc
-  ops/scans.cc ops/search.cc ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
-  ops/fused/cells.cc ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc)
+  ops/map_batch.cc ops/methods.cc ops/moments.cc ops/multinomial.cc ops/pinned.cc ops/print.cc ops/random.cc
+  ops/reduce.cc ops/reductions.cc ops/row_copier.cc ops/rows.cc ops/scans.cc ops/search.cc ops/selection.cc
+  ops/softmax.cc ops/subscript.cc ops/views.cc
+  ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc ops/fused/recurrent.cc)
 sheaf_unit(sheaf_core trees.cc
   value/containers.cc value/print.cc value/value.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/overlap.cc
@@ -26,11 +27,11 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
-  cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc
-  cpu/random.cc cpu/reduce.cc cpu/small_gemm.cc)
+  cpu/random.cc cpu/reduce.cc cpu/row_kernels.cc cpu/small_gemm.cc)
 target_link_libraries(sheaf_cpu PRIVATE sheaf::hwy OpenMP::OpenMP_CXX)
 # AVX-512, AVX2, NEON and plain code, and no others, since each multiplies the time to compile and the library's size.
 # The vectors of SVE and RVV have no size, so no struct could hold one.
@@ -53,7 +54,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Threads")
 elseif(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # These checks force every inlined vector into memory, and a kernel file then takes many minutes to compile.
   target_compile_options(sheaf_cpu PRIVATE -fno-sanitize-address-use-after-scope)
-  set_property(SOURCE cpu/extractor.cc cpu/fused.cc cpu/map.cc cpu/small_gemm.cc APPEND PROPERTY
+  set_property(SOURCE cpu/extractor.cc cpu/fused.cc cpu/map.cc cpu/row_kernels.cc cpu/small_gemm.cc APPEND PROPERTY
     COMPILE_OPTIONS -fno-sanitize=null,alignment,object-size,pointer-overflow)
 endif()
 

@@ -10,7 +10,7 @@ if(SHEAF_GPU_BACK_END STREQUAL "none")
   return()
 endif()
 
-set(kernels adam copy_rows extractor fused index lines map map_packed nonzero radix_sort random reduce sort)
+set(kernels adam copy_rows extractor fused index lines lists map map_packed nonzero radix_sort random reduce rows sort)
 list(TRANSFORM kernels REPLACE ".+" "kernels/\\0.cu")
 if(SHEAF_HAS_NCCL)
   set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/nccl_communicator.cc)

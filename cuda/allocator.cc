@@ -69,7 +69,9 @@ void Allocator::close(Pool& pool) noexcept {
   for (const auto& [capacity, blocks] : std::exchange(pool.idle, {})) {
     for (Block* block : blocks) open_home(*block).idle[capacity].push_back(block);
   }
-  if (pool.workspace != nullptr) pool.frozen.push_back(&blocks_.at(pool.workspace));
+  for (void* own : {pool.workspace, pool.arrivals}) {
+    if (own != nullptr) pool.frozen.push_back(&blocks_.at(own));
+  }
   for (Block* block : std::exchange(pool.frozen, {})) take_back(*pool.outer, *block);
 }
 

@@ -48,6 +48,8 @@ struct Pool : std::enable_shared_from_this<Pool> {
   std::vector<std::function<void()>> loans;
   /// cuBLAS's scratch memory on this stream, from its first product until the pool closes.
   void* workspace = nullptr;
+  /// Likewise, the counters of `Queue::arrivals`.
+  void* arrivals = nullptr;
 };
 
 /// `current` is always the pool of the calling thread's stream.

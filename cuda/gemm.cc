@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -22,6 +24,8 @@ struct Handles {
   std::mutex mutex;
   cublasHandle_t plain = nullptr;
   cublasLtHandle_t lt = nullptr;
+  /// For each type, once it has been tried.
+  std::map<DType, bool> relu_keeps_nan;
 };
 
 Handles& handles_of(const Gpu& gpu) {
@@ -51,8 +55,8 @@ std::uint32_t alignment_of(const void* data) {
 
 class Product {
  public:
-  explicit Product(const Gemm& job)
-      : job_(job), queue_(job.device), handles_(handles_of(queue_.gpu)), lock_(handles_.mutex) {
+  /// The caller holds the handles' mutex.
+  Product(const Gemm& job, const Queue& queue, Handles& handles) : job_(job), queue_(queue), handles_(handles) {
     void*& workspace = queue_.pool.workspace;
     if (workspace == nullptr) workspace = queue_.gpu.allocator().allocate(queue_.pool, workspace_bytes_);
   }
@@ -76,7 +80,7 @@ class Product {
   }
 
   /// Returns false, having queued nothing, when cuBLASLt has no kernel for these shapes and alignments.
-  bool multiply_with_bias() {
+  bool multiply_with_epilogue() {
     if (handles_.lt == nullptr) {
       cublasLtHandle_t made = nullptr;
       check(api_.cublasLtCreate(&made));
@@ -93,11 +97,10 @@ class Product {
     if (status == CUBLAS_STATUS_SUCCESS) {
       if (found == 0 || choice.state != CUBLAS_STATUS_SUCCESS) return false;
       status = api_.cublasLtMatmul(handles_.lt, &description, factor(true), job_.b.data, &b, job_.a.data, &a,
-                                   factor(false), job_.c.data, &c, job_.c.data, &c, &choice.algo, queue_.pool.workspace,
-                                   workspace_bytes_, queue_.stream);
+                                   factor(job_.accumulate), job_.c.data, &c, job_.c.data, &c, &choice.algo,
+                                   queue_.pool.workspace, workspace_bytes_, queue_.stream);
     }
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
-    if (status == CUBLAS_STATUS_SUCCESS) notify(&Observer::on_launch, "cuBLASLt", false);
     return status == CUBLAS_STATUS_SUCCESS;
   }
 
@@ -137,8 +140,10 @@ class Product {
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, operation(job_.b));
     set(CUBLASLT_MATMUL_DESC_TRANSB, operation(job_.a));
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, job_.bias.data);
+    const cublasLtEpilogue_t with_relu =
+        job_.bias.data != nullptr ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, job_.activation == Activation::relu ? with_relu : CUBLASLT_EPILOGUE_BIAS);
+    if (job_.bias.data != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, job_.bias.data);
     return result;
   }
 
@@ -167,9 +172,8 @@ class Product {
   }
 
   const Gemm& job_;
-  Queue queue_;
+  const Queue& queue_;
   Handles& handles_;
-  std::lock_guard<std::mutex> lock_;
   const Cublas& api_ = Cublas::get();
   cudaDataType_t type_ = data_type(job_.dtype);
   cublasComputeType_t compute_ = compute_mode(job_.dtype);
@@ -186,19 +190,43 @@ Map bias_rows(const Gemm& job) {
   return copy;
 }
 
+/// cuBLASLt does not promise that its ReLU keeps a NaN, so the first product of each type tries it, and waits.
+bool relu_keeps_nan(DType dtype, const Queue& queue, Handles& handles) {
+  if (const auto known = handles.relu_keeps_nan.find(dtype); known != handles.relu_keeps_nan.end()) return known->second;
+  if (queue.pool.is_private) return false;
+  constexpr std::int64_t side = 16;
+  const Scratch<double> nans(queue, side * side), results(queue, side * side);
+  check("matmul", cudaMemsetAsync(nans.data(), 0xff, side * side * sizeof(double), queue.stream));
+  const Matrix x = {{nans.data(), {}, {}}, false, side, 0};
+  const Gemm trial = {Device::cuda(queue.gpu.index()), dtype, 1, side, side, side, x, x, {results.data(), {}, {}}, x, false, Activation::relu};
+  if (!Product(trial, queue, handles).multiply_with_epilogue()) return false;
+  return handles.relu_keeps_nan[dtype] = with_real_type(dtype, [&](auto first) {
+           queue.download(&first, results.data(), sizeof first);
+           return std::isnan(convert<double>(first));
+         });
+}
+
 }  // namespace
 
-void run(const Gemm& job) {
-  Product product(job);
-  if (job.bias.data == nullptr) {
-    product.multiply(job.accumulate);
-  } else if (!product.multiply_with_bias()) {
+void run(const Gemm& given) {
+  const Queue queue(given.device);
+  Handles& handles = handles_of(queue.gpu);
+  const std::lock_guard lock(handles.mutex);
+  const bool has_bias = given.bias.data != nullptr;
+  const bool rectifies = given.activation == Activation::relu && relu_keeps_nan(given.dtype, queue, handles);
+  Gemm job = given;
+  job.activation = rectifies ? Activation::relu : Activation::none;
+  Product product(job, queue, handles);
+  if ((has_bias || rectifies) && product.multiply_with_epilogue()) {
+    notify(&Observer::on_launch, "cuBLASLt", false);
+    if (rectifies) return;
+  } else {
     // The bias goes in first, so that the sum is rounded once, as it is in the epilogue.
-    run(bias_rows(job));
-    product.multiply(true);
+    if (has_bias) run(bias_rows(job));
+    product.multiply(has_bias || job.accumulate);
   }
-  // cuBLASLt has no tanh, and does not promise that its ReLU keeps NaN.
-  if (job.activation != Activation::none) run(job.activation_pass());
+  // cuBLASLt has no tanh.
+  if (given.activation != Activation::none) run(given.activation_pass());
 }
 
 }  // namespace sheaf::detail::cu

@@ -70,6 +70,18 @@ void* Queue::allocate(std::size_t bytes) const {
   return gpu.allocator().allocate(pool, bytes);
 }
 
+unsigned* Queue::arrivals() const {
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (pool.arrivals == nullptr) {
+    constexpr std::size_t bytes = arrival_counters * sizeof(unsigned);
+    void* counters = gpu.allocator().allocate(pool, bytes);
+    check("cudaMemsetAsync", cudaMemsetAsync(counters, 0, bytes, stream));
+    pool.arrivals = counters;
+  }
+  return static_cast<unsigned*>(pool.arrivals);
+}
+
 void Queue::synchronize(const char* op) const {
   refuse_capture(op);
   gpu.wait(op, stream);

@@ -67,6 +67,9 @@ class Queue {
   void refuse_capture(const char* op) const;
   /// Memory for an op's own use.
   void* allocate(std::size_t bytes) const;
+  /// Counters for `is_last_block`, which are 0 between this stream's kernels.
+  unsigned* arrivals() const;
+  static constexpr int arrival_counters = 1024;
 
   Gpu& gpu;
   Pool& pool;

@@ -29,6 +29,7 @@ def cannot_run(reason: str) -> NoReturn:
 
 try:
     import torch
+    import torch_updates
     import torch_workloads
 except ImportError as error:
     cannot_run(f"{sys.executable} has no PyTorch: {error}")
@@ -45,6 +46,14 @@ TARGETS: dict[str, tuple[float | None, float | None]] = {
     "act/1x64": (None, None),
     "extractor/256x12": (3, None),
     "add/8": (None, None),
+    # Whole updates, beside eager PyTorch alone.
+    "sac/256x17x6x256": (1, None),
+    "ppo_tanh/64x6x17x64x64": (1, None),
+    "transformer/16x32x128x4": (1.3, None),
+    "lstm/32x16x17x64": (1, None),
+    "act_and_value/4x17x6x64": (1, None),
+    "reward/65536x12": (1, None),
+    "ppo_elu/6144x12x48x512x256x128": (1, None),
 }
 
 
@@ -103,7 +112,9 @@ class Comparison:
             for key, value in record.items()
             if key.startswith("inputs/")
         }
-        step = torch_workloads.make_step(name.split("/")[0], inputs, is_compiled)
+        kind = name.split("/")[0]
+        update = torch_updates.MAKERS.get(kind)
+        step = update(inputs) if update else torch_workloads.make_step(kind, inputs, is_compiled)
         # sheaf recorded its second call. The third result of acting is a random sample.
         step()
         for i, result in enumerate(step()[:2]):
@@ -116,7 +127,7 @@ class Comparison:
         record = read_record(path)
         path.unlink()
         torch.compiler.reset()
-        modes = (False, True) if self.can_compile else (False,)
+        modes = (False, True) if self.can_compile and name.split("/")[0] not in torch_updates.MAKERS else (False,)
         peers = [partial(self.time_torch, self.checked_step(name, record, mode)) for mode in modes]
         ours, *theirs = best_in_turns(partial(self.time_sheaf, name), *peers, rounds=2)
         cells = [name, figure(ours)]
@@ -133,6 +144,7 @@ def main(device: str, scratch: Path, sheaf_bench: list[str]) -> None:
     torch.set_num_threads(1)
     # No TF32, on either side.
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
     if device == "cuda":
         # A graph cannot be captured on the default stream.
         torch.cuda.set_stream(torch.cuda.Stream())

@@ -67,13 +67,13 @@ def arrays_in(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def check(name: str, peer: str, record: dict[str, Any], results: list[Any]) -> None:
+def check(name: str, peer: str, record: dict[str, Any], results: list[Any], rtol: float = 1e-5) -> None:
     expected = section(record, "results/")
     if len(results) != len(expected):
         raise AssertionError(f"{name}: {peer} gives {len(results)} results, and sheaf {len(expected)}")
     # The third result of acting is a random sample.
     for i, result in enumerate(results[:2] if name.startswith("act/") else results):
-        np.testing.assert_allclose(result, expected[str(i)], rtol=1e-5, atol=1e-6, err_msg=f"{name} in {peer}")
+        np.testing.assert_allclose(result, expected[str(i)], rtol=rtol, atol=rtol / 10, err_msg=f"{name} in {peer}")
 
 
 def time_python(step: Callable[[], Any]) -> float:
@@ -92,6 +92,10 @@ class Bench:
         env = os.environ | ({"SHEAF_BENCH_RECORD": str(self.scratch)} if record else {})
         report = subprocess.run([self.sheaf, *flags], check=True, capture_output=True, env=env).stdout
         return dict(json.loads(report)["benchmarks"][0])
+
+    def record(self, name: str) -> Path:
+        self.run(name, record=True)
+        return self.scratch / f"{name.replace('/', '-')}.safetensors"
 
     def time(self, name: str) -> float:
         return float(self.run(name)["real_time"])
@@ -113,8 +117,7 @@ class Bench:
 
     def beside_peers(self, name: str) -> list[Row]:
         title, targets = TARGETS[name]
-        self.run(name, record=True)
-        path = self.scratch / f"{name.replace('/', '-')}.safetensors"
+        path = self.record(name)
         ours, *theirs = best_in_turns(partial(self.time, name), *(self.timer_for(name, peer, path) for peer in targets))
         path.unlink()
         return [Row(title, peer, ours, time, targets[peer]) for peer, time in zip(targets, theirs, strict=True)]

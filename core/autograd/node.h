@@ -100,6 +100,26 @@ class Backward {
     }
   }
 
+  /// Calls `add(total)` if the input is a leaf that is like the result and has a gradient already. Otherwise false.
+  template <class Add>
+  bool add_to_leaf(int input, Add add) {
+    const TensorImpl *leaf = writable_leaf(this->input(input)), &like = impl(grad());
+    if (leaf == nullptr || leaf->shape != like.shape || leaf->dtype != like.dtype || leaf->device != like.device) return false;
+    const std::lock_guard lock(leaf->leaf->mutex);
+    if (leaf->leaf->has_grad) add(leaf->leaf->buffer);
+    return leaf->leaf->has_grad;
+  }
+
+  /// As `produce`, for a `write(out)` that cannot add.
+  template <class Write>
+  void overwrite(int input, Write write) {
+    produce(input, [&](const Tensor& out, bool add) {
+      const Tensor own = add ? allocate(impl(out).shape, impl(out).dtype, impl(out).device) : out;
+      write(own);
+      if (add) out.add_(own);
+    });
+  }
+
   /// As `produce`, for a rule that reaches only a part of its input: `add(total)` adds to that part. All such uses of
   /// one input share one total, so that each costs no more than its part.
   template <class Add>

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "core/cpu/rectangles.h"
 #include "core/cpu/simd.h"
 
@@ -23,6 +25,8 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
     const From* HWY_RESTRICT in = reinterpret_cast<const From*>(from.data) + row * from.row_stride;
     if (to.column_stride == 1 && from.column_stride == 1) {
       for (std::int64_t i = 0; i < columns; ++i) out[i] = convert<To>(in[i]);
+    } else if (std::same_as<To, From> && to.column_stride == 1 && from.column_stride == -1) {
+      for (std::int64_t i = 0; i < columns; ++i) out[i] = convert<To>(in[-i]);
     } else if (from.column_stride == 0) {
       fill(out, to.column_stride, columns, convert<To>(*in));
     } else {
@@ -31,16 +35,99 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
   }
 }
 
+/// Turns a square of 128-bit rows, which needs no move between the halves of a wider vector.
+template <class T>
+SHEAF_INLINE void transpose_square(T* to, std::int64_t to_stride, const T* from, std::int64_t from_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  constexpr int side = 16 / sizeof(T);
+  for (int i = 0; i < side * side; ++i) to[i / side * to_stride + i % side] = from[i % side * from_stride + i / side];
+#else
+  namespace hn = hwy::HWY_NAMESPACE;
+  constexpr int side = 16 / sizeof(T);
+  const hn::FixedTag<T, side> tag;
+  hn::Vec<decltype(tag)> rows[side], mixed[side];
+  for (int i = 0; i < side; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+  for (int round = 1; round < side; round *= 2) {
+    for (int i = 0; i < side / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveLower(tag, rows[i], rows[i + side / 2]);
+      mixed[2 * i + 1] = hn::InterleaveUpper(tag, rows[i], rows[i + side / 2]);
+    }
+    for (int i = 0; i < side; ++i) rows[i] = mixed[i];
+  }
+  for (int i = 0; i < side; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+#endif
+}
+
+/// `to` has contiguous rows, and `from` contiguous columns. A last square overlaps the one before it.
+template <class T>
+void transpose_plane(Plane to, Plane from, std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t side = 16 / sizeof(T), band = 64 / sizeof(T), reach = 256;
+  T* out = reinterpret_cast<T*>(to.data);
+  const T* in = reinterpret_cast<const T*>(from.data);
+  const auto square = [&](std::int64_t row, std::int64_t column) __attribute__((always_inline)) {
+    transpose_square(out + row * to.row_stride + column, to.row_stride, in + column * from.column_stride + row,
+                     from.column_stride);
+  };
+  // A band of rows takes whole cache lines of `from`, and the next band finds the following ones on their way.
+  for (std::int64_t first = 0; first < columns; first += reach) {
+    const std::int64_t end = std::min(first + reach, columns);
+    for (std::int64_t top = 0; top < rows; top += band) {
+      if (top + band <= rows) {
+        for (std::int64_t column = first; column < end; column += side) {
+          const std::int64_t left = std::min(column, columns - side);
+          for (std::int64_t i = 0; i < side; ++i)
+            __builtin_prefetch(in + (left + i) * from.column_stride + top + band, 0, 2);
+          for (std::int64_t row = top; row < top + band; row += side) square(row, left);
+        }
+        continue;
+      }
+      for (std::int64_t row = top; row < rows; row += side) {
+        const std::int64_t upper = std::min(row, rows - side);
+        for (std::int64_t column = first; column < end; column += side) square(upper, std::min(column, columns - side));
+      }
+    }
+  }
+}
+
+/// `to` has contiguous rows, and `from` contiguous columns. With two types, the narrower one is transposed.
+void transpose(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
+  static constexpr decltype(&transpose_plane<std::uint8_t>) by_size[] = {
+      transpose_plane<std::uint8_t>, transpose_plane<std::uint16_t>, transpose_plane<std::uint32_t>,
+      transpose_plane<std::uint64_t>};
+  if (to.dtype == from.dtype) return by_size[std::countr_zero(element_size(to.dtype))](to, from, rows, columns);
+  constexpr std::int64_t side = 64;
+  alignas(64) char tile[side * side * sizeof(double)];
+  const bool narrows = element_size(to.dtype) < element_size(from.dtype);
+  for (std::int64_t row = 0; row < rows; row += side) {
+    for (std::int64_t column = 0; column < columns; column += side) {
+      const std::int64_t height = std::min(side, rows - row), width = std::min(side, columns - column);
+      const Plane middle = narrows ? Plane{tile, to.dtype, 1, height} : Plane{tile, from.dtype, width, 1};
+      cpu::copy_plane(middle, from.from(row, column), height, width);
+      cpu::copy_plane(to.from(row, column), middle, height, width);
+    }
+  }
+}
+
 }  // namespace
 
 void convert_plane(const Plane& to, const Plane& from, std::int64_t rows, std::int64_t columns) {
+  if (to.row_stride == 1 && to.column_stride > 1 && rows >= 4 && (from.row_stride == 1 || from.column_stride == 1))
+    return cpu::copy_plane(to.transposed(), from.transposed(), columns,
+                           rows);  // NOLINT(readability-suspicious-call-argument)
+  const auto size = static_cast<std::int64_t>(std::min(element_size(to.dtype), element_size(from.dtype)));
+  if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1 && std::min(rows, columns) * size >= 16)
+    return transpose(to, from, rows, columns);
   const auto convert_all = with_type(to.dtype, [&]<class To>(To) {
-    return with_type(from.dtype, []<class From>(From) { return &convert_rows<To, From>; });
+    // A bool holds 0 or 1, and the compiler does better with bytes.
+    return with_type(from.dtype, []<class From>(From) {
+      return &convert_rows<To, std::conditional_t<std::same_as<From, bool>, std::uint8_t, From>>;
+    });
   });
   if (columns >= 8 || rows <= columns) return convert_all(to, from, rows, columns);
-  // The inner loop takes the longer axis.
-  const auto transposed = [](const Plane& p) { return Plane{p.data, p.dtype, p.column_stride, p.row_stride}; };
-  convert_all(transposed(to), transposed(from), columns, rows);  // NOLINT(readability-suspicious-call-argument)
+  // The inner loop takes the longer axis, as much of it at a time as stays in the cache.
+  constexpr std::int64_t band = 512;
+  for (std::int64_t row = 0; row < rows; row += band)
+    convert_all(to.from(row, 0).transposed(), from.from(row, 0).transposed(), columns, std::min(band, rows - row));
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }

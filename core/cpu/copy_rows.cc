@@ -16,13 +16,13 @@ namespace {
 /// Rows of `Size` to `2 * Size` bytes go as two moves that overlap, since narrow rows are common and a call costs
 /// more. With a `Size` of 0, rows have any width.
 template <std::size_t Size>
-void copy_sized(const RowCopy copy, const std::int64_t* positions, std::int64_t size, std::int64_t begin,
-                std::int64_t end) {
+void copy_sized(const RowCopy copy, const Chosen chosen, std::int64_t begin, std::int64_t end) {
+  const auto [positions, size, scatters] = chosen;
   const auto bytes = static_cast<std::size_t>(copy.bytes);
   for (std::int64_t row = begin; row < end; ++row) {
-    const std::int64_t source = positions == nullptr ? row : positions[row] + (positions[row] < 0 ? size : 0);
-    char* to = copy.to.as<char>() + row * copy.to_step;
-    const char* from = copy.from.as<const char>() + source * copy.from_step;
+    const std::int64_t place = positions == nullptr ? row : positions[row] + (positions[row] < 0 ? size : 0);
+    char* to = copy.to.as<char>() + (scatters ? place : row) * copy.to_step;
+    const char* from = copy.from.as<const char>() + (scatters ? row : place) * copy.from_step;
     std::memcpy(to, from, Size != 0 ? Size : bytes);
     if (Size != 0 && bytes != Size) std::memcpy(to + bytes - Size, from + bytes - Size, Size);
   }
@@ -30,12 +30,11 @@ void copy_sized(const RowCopy copy, const std::int64_t* positions, std::int64_t 
 
 }  // namespace
 
-void copy_some_rows(const RowCopy& copy, const std::int64_t* positions, std::int64_t size, std::int64_t begin,
-                    std::int64_t end) {
+void copy_some_rows(const RowCopy& copy, const Chosen& chosen, std::int64_t begin, std::int64_t end) {
   static constexpr decltype(&copy_sized<0>) by_bit_width[] = {
       copy_sized<1>, copy_sized<2>, copy_sized<4>, copy_sized<8>, copy_sized<16>, copy_sized<32>, copy_sized<64>};
-  (copy.bytes < 128 ? by_bit_width[std::bit_width(static_cast<unsigned>(copy.bytes)) - 1]
-                    : copy_sized<0>)(copy, positions, size, begin, end);
+  (copy.bytes < 128 ? by_bit_width[std::bit_width(static_cast<unsigned>(copy.bytes)) - 1] : copy_sized<0>)(copy, chosen,
+                                                                                                           begin, end);
 }
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE
@@ -46,7 +45,7 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(copy_some_rows);
 
-void copy_rows(const RowCopy& copy) { HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, nullptr, 0, 0, copy.rows); }
+void copy_rows(const RowCopy& copy) { HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, {}, 0, copy.rows); }
 
 void run(const RowCopies& job) {
   for (const RowCopy& copy : job.copies) {
@@ -54,8 +53,10 @@ void run(const RowCopies& job) {
       std::memcpy(copy.to.data, copy.from.data, static_cast<std::size_t>(copy.bytes));
       continue;
     }
-    parallel_for(copy.rows, copy.bytes / 4 + 1, [&](std::int64_t begin, std::int64_t end) {
-      HWY_DYNAMIC_DISPATCH(copy_some_rows)(copy, job.positions.as<const std::int64_t>(), job.size, begin, end);
+    // Positions may repeat, so writes to them go in order, on one thread.
+    parallel_for(copy.rows, job.scatters ? 0 : copy.bytes / 4 + 1, [&](std::int64_t begin, std::int64_t end) {
+      HWY_DYNAMIC_DISPATCH(copy_some_rows)
+      (copy, {job.positions.as<const std::int64_t>(), job.size, job.scatters}, begin, end);
     });
   }
 }

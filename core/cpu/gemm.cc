@@ -81,6 +81,7 @@ void multiply(const Gemm& job) {
 
 void run(const Gemm& job) {
   if (job.batch == 1) return multiply(job);
+  if (job.m * job.n * job.k <= 64 && job.dtype == compute_type(job.dtype)) return tiny_gemms(job);
   Gemm one = job;
   for (std::int64_t i = 0; i < job.batch; ++i) {
     one.a.data = plane_of(job.a.data, job.dtype, job.a.batch_stride).from(i, 0).data;

@@ -78,11 +78,7 @@ void dots_by_columns(const Gemm& job, std::int64_t first_row, std::int64_t end_r
     for (std::int64_t column = 0; column < job.n; ++column) {
       T results[lanes];
       dot_products(columns.data + column * job.k, a.at(row, 0), a.row_stride, count, job.k).store(results);
-      for (int i = 0; i < count; ++i) {
-        const T sum =
-            results[i] + (ending.addend != nullptr ? ending.addend[(row + i) * ending.addend_stride + column] : T(0));
-        ending.c[(row + i) * job.n + column] = ending.rectifies && sum < 0 ? T(0) : sum;
-      }
+      for (int i = 0; i < count; ++i) ending.finish_one(row + i, column, results[i]);
     }
   }
 }

@@ -10,20 +10,14 @@ struct Strided {
         column_stride(matrix.transposed ? matrix.ld : 1) {}
 
   const T* at(std::int64_t row, std::int64_t column) const { return data + row * row_stride + column * column_stride; }
+  Strided transposed() const {
+    Strided result = *this;
+    std::swap(result.row_stride, result.column_stride);
+    return result;
+  }
 
   const T* data;
   std::int64_t row_stride, column_stride;
-};
-
-/// Uninitialised working space.
-template <class T>
-struct Scratch : Immovable {
-  explicit Scratch(std::int64_t size)
-      : count(static_cast<std::size_t>(size)), data(PoolAllocator<T>().allocate(count)) {}
-  ~Scratch() { PoolAllocator<T>().deallocate(data, count); }
-
-  std::size_t count;
-  T* data;
 };
 
 template <class T>
@@ -54,7 +48,14 @@ struct Ending {
   /// For `count` neighbours in a row.
   SHEAF_INLINE void finish(std::int64_t row, std::int64_t column, Pack<T> sums, int count) const {
     if (addend != nullptr) sums = sums + Pack<T>::load(addend + row * addend_stride + column, count);
-    (rectifies ? Relu::value(sums) : sums).store(c + row * n + column, count);
+    store(row * n + column, sums, count);
+  }
+  SHEAF_INLINE void store(std::int64_t at, Pack<T> sums, int count) const {
+    (rectifies ? Relu::value(sums) : sums).store(c + at, count);
+  }
+  SHEAF_INLINE void finish_one(std::int64_t row, std::int64_t column, T sum) const {
+    if (addend != nullptr) sum += addend[row * addend_stride + column];
+    c[row * n + column] = rectifies && sum < 0 ? T(0) : sum;
   }
 
   T* c;

@@ -9,6 +9,18 @@
 namespace sheaf::detail::cpu {
 namespace {
 
+[[noreturn, gnu::noinline]] void refuse_position(const char* op, std::int64_t position, Indexed::Axis axis) {
+  throw Error(fmt::format(fmt::runtime(Indexed::message), op, position, axis.size, axis.number));
+}
+
+SHEAF_INLINE std::int64_t offset_of(const char* op, std::int64_t position, Indexed::Axis axis) {
+  if (static_cast<std::uint64_t>(position) >= static_cast<std::uint64_t>(axis.size)) [[unlikely]] {
+    if (position >= 0 || position < -axis.size) refuse_position(op, position, axis);
+    position += axis.size;
+  }
+  return position * axis.stride;
+}
+
 /// What the tensors of positions add to the indexed tensor's offset, at one element of a rectangle.
 std::int64_t chosen_offset(const Indexed& job, const Plane* planes, std::int64_t row, std::int64_t column) {
   std::int64_t offset = 0;
@@ -17,57 +29,92 @@ std::int64_t chosen_offset(const Indexed& job, const Plane* planes, std::int64_t
     const std::int64_t position = planes[i].dtype == DType::i64
                                       ? reinterpret_cast<const std::int64_t*>(planes[i].data)[at]
                                       : reinterpret_cast<const std::int32_t*>(planes[i].data)[at];
-    offset += (position < 0 ? position + job.axes[i - 2].size : position) * job.axes[i - 2].stride;
+    offset += offset_of(job.op, position, job.axes[i - 2]);
   }
   return offset;
 }
 
+/// `offset(row, column)` is the `chosen_offset`.
 template <class T, IndexMode Mode>
-void move_elements(const Indexed& job, const Plane* planes, std::int64_t rows, std::int64_t columns) {
+void move_with(const auto offset, bool takes_whole_rows, const Plane* planes, std::int64_t rows, std::int64_t columns) {
   const auto move = [](T& dense, T& indexed) {
     if constexpr (Mode == IndexMode::read) dense = indexed;
     if constexpr (Mode == IndexMode::write) indexed = dense;
     if constexpr (Mode == IndexMode::add)
       indexed = convert<T>(convert<ComputeType<T>>(indexed) + convert<ComputeType<T>>(dense));
   };
-  const bool takes_whole_rows =
-      std::all_of(planes + 2, planes + job.loop.count, [](const Plane& p) { return p.column_stride == 0; });
-  const std::int64_t dense_step = planes[0].column_stride, indexed_step = planes[1].column_stride;
+  const Plane near = planes[0], far = planes[1];
+  const std::int64_t dense_step = near.column_stride, indexed_step = far.column_stride;
   for (std::int64_t row = 0; row < rows; ++row) {
-    T* dense = reinterpret_cast<T*>(planes[0].data) + row * planes[0].row_stride;
-    T* indexed = reinterpret_cast<T*>(planes[1].data) + row * planes[1].row_stride;
-    if (takes_whole_rows) {
-      indexed += chosen_offset(job, planes, row, 0);
-      for (std::int64_t i = 0; i < columns; ++i) move(dense[i * dense_step], indexed[i * indexed_step]);
-    } else {
+    T* __restrict dense = reinterpret_cast<T*>(near.data) + row * near.row_stride;
+    T* __restrict indexed = reinterpret_cast<T*>(far.data) + row * far.row_stride;
+    if (!takes_whole_rows) {
       for (std::int64_t i = 0; i < columns; ++i)
-        move(dense[i * dense_step], indexed[i * indexed_step + chosen_offset(job, planes, row, i)]);
+        move(dense[i * dense_step], indexed[i * indexed_step + offset(row, i)]);
+    } else if (indexed += offset(row, 0); dense_step == 1 && indexed_step == 1 && columns >= 4) {
+      for (std::int64_t i = 0; i < columns; ++i) move(dense[i], indexed[i]);
+    } else {
+      for (std::int64_t i = 0; i < columns; ++i) move(dense[i * dense_step], indexed[i * indexed_step]);
     }
   }
+}
+
+template <class T, IndexMode Mode>
+void move_elements(const Indexed& job, const Plane* planes, std::int64_t rows, std::int64_t columns) {
+  const Plane *first = planes + 2, *end = planes + job.loop.count;
+  const bool takes_whole_rows = std::all_of(first, end, [](const Plane& p) { return p.column_stride == 0; });
+  const auto of = [&](int i) {
+    return [op = job.op, given = first[i], axis = job.axes[i]](std::int64_t row, std::int64_t column) {
+      const auto position =
+          reinterpret_cast<const std::int64_t*>(given.data)[row * given.row_stride + column * given.column_stride];
+      return offset_of(op, position, axis);
+    };
+  };
+  const auto move = [&](auto offset) { move_with<T, Mode>(offset, takes_whole_rows, planes, rows, columns); };
+  // One or two tensors of i64 are the usual thing.
+  const bool are_usual = std::all_of(first, end, [](const Plane& p) { return p.dtype == DType::i64; });
+  if (are_usual && end - first == 1) return move(of(0));
+  if (are_usual && end - first == 2)
+    return move(
+        [a = of(0), b = of(1)](std::int64_t row, std::int64_t column) { return a(row, column) + b(row, column); });
+  move([&](std::int64_t row, std::int64_t column) { return chosen_offset(job, planes, row, column); });
 }
 
 }  // namespace
 
 void run(const Indexed& job) {
   const auto kernel = with_type(job.loop.operands[0].dtype, [&]<class T>(T) {
-    if (job.mode == IndexMode::read) return &move_elements<T, IndexMode::read>;
-    return job.mode == IndexMode::write ? &move_elements<T, IndexMode::write> : &move_elements<T, IndexMode::add>;
+    // Only a sum needs to know more of a type than its size.
+    using Bits = std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>,
+                                    std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+    if (job.mode == IndexMode::read) return &move_elements<Bits, IndexMode::read>;
+    return job.mode == IndexMode::write ? &move_elements<Bits, IndexMode::write> : &move_elements<T, IndexMode::add>;
   });
-  const auto move = [&](const Region& region) {
-    for_each_rectangle(job.loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
+  const auto move = [&](const Loop& loop, const Region& region) {
+    for_each_rectangle(loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
       kernel(job, planes, rows, columns);
     });
   };
+  const auto read = [&](const Loop& loop) { for_each_region(loop, [&](const Region& region) { move(loop, region); }); };
   // Positions may repeat, so writes go in order, on one thread.
-  job.mode == IndexMode::read ? for_each_region(job.loop, move) : move(whole(job.loop));
+  if (job.mode != IndexMode::read) return move(job.loop, whole(job.loop));
+  job.loop.rank > 2 ? read(with_best_rows(job.loop)) : read(job.loop);
 }
 
 void run(const Bounds& job) {
   const auto check = [&]<class T>(const T* values) {
-    const T* bad = std::find_if(values, values + job.numel, [&](T x) { return x < job.first || x > job.last; });
+    if constexpr (std::integral<T>) {
+      // A value that is out of range makes one of these differences negative. Unlike comparisons, they vectorise.
+      std::int64_t signs = 0;
+      for (std::int64_t i = 0, first = job.first, last = job.last; i < job.numel; ++i)
+        signs |= (values[i] - first) | (last - values[i]);
+      if (signs >= 0) return;
+    }
+    const T* bad = std::find_if_not(values, values + job.numel, [&](T x) { return job.admits(x); });
     if (bad != values + job.numel)
-      throw Error(fmt::format(fmt::runtime(job.message), job.op, *bad, job.size(), job.note));
+      throw Error(fmt::format(fmt::runtime(job.message), job.op, convert<std::int64_t>(*bad), job.size(), job.note));
   };
+  if (job.dtype == DType::f64) return check(job.values.as<const double>());
   job.dtype == DType::i64 ? check(job.values.as<const std::int64_t>()) : check(job.values.as<const std::int32_t>());
 }
 

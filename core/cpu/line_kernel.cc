@@ -59,7 +59,7 @@ namespace sheaf::detail::cpu {
 HWY_EXPORT(run_line);
 
 void run_kernel(const Kernel& kernel, const Loop& loop) {
-  bool is_line = loop.rank == 1 && loop.numel < 2 * parallel_grain && kernel.compute != DType::i64;
+  bool is_line = loop.rank == 1 && loop.numel < 2 * parallel_grain && is_floating_point(kernel.compute);
   for (int i = 0; is_line && i < loop.count; ++i) {
     const LoopOperand& operand = loop.operands[i];
     is_line = operand.data == nullptr || (operand.dtype == kernel.compute && operand.strides[0] <= 1);

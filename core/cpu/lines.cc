@@ -1,49 +1,80 @@
 #include "core/jobs/lines.h"
 
-#include <atomic>
-
-#include "core/base/fail.h"
 #include "core/cpu/threads.h"
 #include "core/jobs/backend.h"
 
 namespace sheaf::detail::cpu {
 namespace {
 
-template <class Line>
-void for_each_line(std::int64_t lines, std::int64_t length, const Line& line) {
-  parallel_for(lines, length, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) line(i);
+/// Takes `count` lines, which start `gap` apart, through their steps side by side.
+template <class Scan, int Most>
+SHEAF_INLINE void scan_together(const auto& job, std::int64_t first, std::int64_t count, std::int64_t gap) {
+  typename Scan::State states[Most];
+  std::fill_n(states, count, Scan::start());
+  const bool is_backward = Scan::starts_at_end(job);
+  const std::int64_t step = is_backward ? -job.inner : job.inner;
+  for (std::int64_t i = 0, at = first + (is_backward ? (job.length - 1) * job.inner : 0); i < job.length;
+       ++i, at += step) {
+    for (std::int64_t line = 0; line < (Most > 4 ? count : Most); ++line)
+      Scan::step(job, at + line * gap, states[line], true);
+  }
+}
+
+/// One line alone would wait for each of its own steps, and columns would take one element of each cache line.
+template <class Scan>
+void scan(const auto& shared) {
+  parallel_for(shared.outer * shared.inner, shared.length, [&](std::int64_t line, std::int64_t end) {
+    const auto job = shared;  // The stores cannot alias this.
+    for (std::int64_t count = 0, outer = line / job.inner, column = line % job.inner; line < end; line += count) {
+      const std::int64_t first = outer * job.length * job.inner + column;
+      const std::int64_t gap = job.inner > 1 ? 1 : job.length;
+      count = job.inner > 1 ? std::min({end - line, job.inner - column, std::int64_t{256}})
+                            : std::min<std::int64_t>(end - line, 4);
+      if (count > 4) {
+        scan_together<Scan, 256>(job, first, count, 1);
+      } else if (count == 4) {
+        scan_together<Scan, 4>(job, first, count, gap);
+      } else {
+        scan_together<Scan, 1>(job, first, count = 1, 0);
+      }
+      if (job.inner == 1) {
+        outer += count;
+      } else if ((column += count) == job.inner) {
+        ++outer, column = 0;
+      }
+    }
   });
 }
 
 }  // namespace
 
 void run(const Cumsum& job) {
-  with_compute_type(job.dtype, [&]<class T>(T) {
-    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { cumsum_line<T>(job, i); });
-  });
+  with_compute_type(job.dtype, [&]<class T>(T) { scan<SumScan<T>>(job); });
 }
 
 void run(const Cumprod& job) {
-  with_compute_type(job.dtype, [&]<class T>(T) {
-    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { cumprod_line<T>(job, i); });
+  if (job.grad.data == nullptr) return with_compute_type(job.dtype, [&]<class T>(T) { scan<ProductScan<T>>(job); });
+  parallel_for(job.outer * job.inner, job.length, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t line = begin; line < end; ++line)
+      job.dtype == DType::f64 ? cumprod_grad_line<double>(job, line) : cumprod_grad_line<float>(job, line);
   });
 }
 
 void run(const Gae& job) {
-  with_real_type(job.dtype, [&]<class T>(T) {
-    for_each_line(job.outer * job.inner, job.length, [&](std::int64_t i) { gae_line<T>(job, i); });
+  with_real_type(job.dtype, [&]<class T>(T) { scan<GaeScan<T>>(job); });
+}
+
+void run(const Unravel& job) {
+  parallel_for(job.count, job.rank, [&](std::int64_t begin, std::int64_t end) {
+    const Unravel own = job;  // The stores cannot alias this.
+    for (std::int64_t i = begin; i < end; ++i) unravel_line(own, i);
   });
 }
 
-void run(const Categorical& job) {
-  std::atomic<bool> has_failed = false;
-  with_real_type(job.dtype, [&]<class T>(T) {
-    for_each_line(job.count, 8 * job.classes, [&](std::int64_t i) {
-      if (!categorical_line<T>(job, i)) has_failed = true;
-    });
+void run(const Search& job) {
+  parallel_for(job.rows * job.count, 16, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) search_line(job, i / job.count, i);
   });
-  if (has_failed) fail(no_class_message, "Categorical");
 }
 
 }  // namespace sheaf::detail::cpu

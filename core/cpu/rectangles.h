@@ -20,11 +20,27 @@ struct Plane {
     return {data == nullptr ? data : data + (row * row_stride + column * column_stride) * size, dtype, row_stride,
             column_stride};
   }
+  Plane transposed() const { return {data, dtype, column_stride, row_stride}; }
 };
+
+/// The plane of an operand that may be an immediate. That is then read as the kind of number that `wanted` is.
+inline Plane or_immediate(const Plane& plane, const LoopOperand& operand, DType wanted) {
+  if (plane.data != nullptr) return plane;
+  auto& own = const_cast<LoopOperand&>(operand);
+  return is_floating_point(wanted) ? Plane{reinterpret_cast<char*>(&own.real), DType::f64, 0, 0}
+                                   : Plane{reinterpret_cast<char*>(&own.integer), DType::i64, 0, 0};
+}
 
 /// A part of a loop.
 struct Region {
   std::int64_t first_row, end_row, first_column, end_column;
+};
+
+/// The positions of a RowCopies.
+struct Chosen {
+  const std::int64_t* positions;
+  std::int64_t size;
+  bool scatters;
 };
 
 void copy_rows(const RowCopy& copy);
@@ -67,6 +83,12 @@ inline std::int64_t rows_of(const Loop& loop) {
 }
 
 inline Region whole(const Loop& loop) { return {0, rows_of(loop), 0, columns_of(loop)}; }
+
+/// For work whose order is free: the loop with the best axis for its rows. That is the one along which a transposed
+/// operand is contiguous or, where rectangles would be tiny, the longest.
+Loop with_best_rows(Loop loop);
+/// Swaps the rows and the columns, if fewer bytes then have to be transposed.
+Loop with_best_columns(Loop loop);
 
 /// Calls `body(region)` on parts that cover the loop, on several threads if it is large.
 template <class Body>

@@ -1,8 +1,10 @@
 // Long folds go by halves, which keeps rounding errors logarithmic. The grouping depends on the shape alone, so the
 // result does not depend on the number of threads.
 
+#include <bit>
+
 #include "core/base/host_pool.h"
-#include "core/cpu/rectangles.h"
+#include "core/cpu/rows.h"
 #include "core/cpu/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -91,18 +93,29 @@ struct Folder : Ends<T> {
     }
   }
 
-  /// Folds `rows` rows of `width` columns into `totals`.
-  void fold_columns(std::int64_t start, std::int64_t rows, std::int64_t width, T* totals) {
+  /// Folds `rows` rows of `width` columns, which start `stride` apart, into `totals`.
+  void fold_columns(std::int64_t start, std::int64_t rows, std::int64_t stride, std::int64_t width, T* totals) {
     if (rows > 128) {
       T rest[batch];
-      fold_columns(start, rows / 2, width, totals);
-      fold_columns(start + rows / 2 * job.inner, rows - rows / 2, width, rest);
+      fold_columns(start, rows / 2, stride, width, totals);
+      fold_columns(start + rows / 2 * stride, rows - rows / 2, stride, width, rest);
       for (std::int64_t i = 0; i < width; ++i) totals[i] = Fold::combine(totals[i], rest[i]);
       return;
     }
-    if (job.in_dtype == dtype_of<T>) return fold_band(this->read(start, width), rows, job.inner, width, totals, true);
+    if (job.in_dtype == dtype_of<T>) return fold_band(this->read(start, width), rows, stride, width, totals, true);
     for (std::int64_t row = 0; row < rows; ++row)
-      fold_band(this->read(start + row * job.inner, width), 1, 0, width, totals, row == 0);
+      fold_band(this->read(start + row * stride, width), 1, 0, width, totals, row == 0);
+  }
+
+  /// Few columns would leave lanes idle, so `joined` rows count as one until the end.
+  void fold_narrow(std::int64_t start, std::int64_t joined, T* totals) {
+    const std::int64_t inner = job.inner, width = joined * inner, rows = job.length / joined;
+    fold_columns(start, rows, width, width, totals);
+    const std::int64_t left = job.length % joined * inner;
+    if (left > 0) fold_band(this->read(start + rows * width, left), 1, 0, left, totals, false);
+    for (std::int64_t half = width / 2; half >= inner; half /= 2) {
+      for (std::int64_t i = 0; i < half; ++i) totals[i] = Fold::combine(totals[i], totals[half + i]);
+    }
   }
 
   /// Each group of columns stays in registers on its way down the rows.
@@ -157,13 +170,17 @@ void fold(const Reduce& job) {
                         [&](std::int64_t begin, std::int64_t end) { Folder<Fold, T>(job).fold_rows(begin, end); });
   }
   const std::int64_t strips = (job.inner + batch - 1) / batch;
+  const auto joined = static_cast<std::int64_t>(
+      job.inner < 32 ? std::bit_floor(static_cast<std::uint64_t>(std::min(batch / job.inner, job.length / 4))) : 1);
   parallel_for(job.outer * strips, job.length * std::min(batch, job.inner), [&](std::int64_t begin, std::int64_t end) {
     Folder<Fold, T> folder(job);
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t outer = task / strips, column = task % strips * batch,
                          width = std::min(batch, job.inner - column);
       T totals[batch];
-      folder.fold_columns(outer * job.length * job.inner + column, job.length, width, totals);
+      const std::int64_t start = outer * job.length * job.inner + column;
+      joined > 1 ? folder.fold_narrow(start, joined, totals)
+                 : folder.fold_columns(start, job.length, job.inner, width, totals);
       folder.write(outer * job.inner + column, totals, width);
     }
   });
@@ -190,14 +207,27 @@ void find_extremes(const Reduce& job) {
 /// Whether all are finite, and at least `least` in size.
 bool are_results_from(double least, const Reduce& job) {
   return with_real_type(job.out_dtype, [&]<class T>(T) {
-    return std::all_of(job.out.as<T>(), job.out.as<T>() + job.outer * job.inner,
-                       [&](T x) { return std::isfinite(convert<double>(x)) && std::abs(convert<double>(x)) >= least; });
+    int faults = 0;
+    for (const T x : std::span(job.out.as<T>(), job.out.as<T>() + job.outer * job.inner)) {
+      const auto size = std::abs(convert<ComputeType<T>>(x));
+      faults |= !(size >= static_cast<ComputeType<T>>(least)) | (size == INFINITY);
+    }
+    return faults == 0;
   });
 }
 
-}  // namespace
+/// Positions, and many short folds, go faster with a row in each lane.
+bool suits_row_kernel(const Reduce& job) {
+  constexpr int lanes = lanes_of<float>;
+  // Bytes are exact in f32, and so are the short sums of them.
+  if (!is_floating_point(job.in_dtype) && element_size(job.in_dtype) > 1) return false;
+  if (job.op >= ReduceOp::argmax) return job.outer * job.length * job.inner >= 128;
+  return job.inner < lanes && job.length < 4 * lanes && job.outer >= 4 * lanes;
+}
 
-void run_reduce(const Reduce& job) {
+void fold_in_compute_type(const Reduce& job) {
+  if (suits_row_kernel(job))
+    return reduce_as_rows(job, job.length > 1 << 24 ? DType::f64 : std::max(job.in_dtype, DType::f32));
   with_type(job.in_dtype, [&]<class Stored>(Stored) {
     using T = ComputeType<Stored>;
     switch (job.op) {
@@ -209,6 +239,12 @@ void run_reduce(const Reduce& job) {
       default: return &find_extremes<MinFold, Stored>;
     }
   })(job);
+}
+
+}  // namespace
+
+void run_reduce(const Reduce& job) {
+  fold_in_compute_type(job);
   // f64 is slower, so a mean or a sum of squares goes that way only once f32 has proved too narrow.
   if (compute_type(job.in_dtype) != DType::f32) return;
   if (job.op == ReduceOp::sum && job.divisor > 1 && !are_results_from(0, job)) fold<SumFold, double>(job);
@@ -224,6 +260,18 @@ namespace sheaf::detail::cpu {
 HWY_EXPORT(run_reduce);
 
 void run(const Reduce& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
+
+void run(const ListNorm& job) {
+  double squares = 0;
+  for (const ListNorm::Line& line : job.lines) {
+    double own = 0;
+    run(Reduce{ReduceOp::sum_squares, job.device, line, line.dtype, {&own, {}, {}}, DType::f64, 1, line.numel, 1});
+    squares += own;
+  }
+  const double norm = std::sqrt(squares);
+  for (const auto& [out, value] : {std::pair(job.norm, norm), {job.factor, ListNorm::factor_for(norm, job.limit)}})
+    job.dtype == DType::f64 ? void(*out.as<double>() = value) : void(*out.as<float>() = static_cast<float>(value));
+}
 
 }  // namespace sheaf::detail::cpu
 #endif

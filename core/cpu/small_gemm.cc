@@ -1,12 +1,11 @@
 #include "core/cpu/gemm.h"
 
 #include <array>
-#include <atomic>
 #include <bit>
 
+#include "core/cpu/rectangles.h"
+#include "core/cpu/scratch.h"
 #include "core/cpu/simd.h"
-#include "sheaf/error.h"
-#include "sheaf/pool_allocator.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/cpu/small_gemm.cc"
@@ -21,6 +20,7 @@ HWY_BEFORE_NAMESPACE();
 #include "core/cpu/gemm_parts-inl.h"
 #include "core/cpu/gemm_dots-inl.h"
 #include "core/cpu/gemm_panels-inl.h"
+#include "core/cpu/gemm_thin-inl.h"
 // clang-format on
 
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
@@ -47,7 +47,13 @@ void multiply_as(const Gemm& job, std::int64_t first_row, std::int64_t end_row) 
   constexpr int lanes = lanes_of<T>;
   // A dot product ends with a sum across lanes, which costs about as much as four more vectors of depth.
   const bool suits_dots = !job.a.transposed && job.k >= lanes;
-  if (suits_dots && job.m >= lanes && job.n * (job.k + 4 * lanes) <= lanes * job.k / 2) {
+  if (job.m * job.n <= most_long_dots && job.k >= 64 * lanes) {
+    long_dots<T>(job);
+  } else if (job.m == 1 && !job.b.transposed && job.n >= 4 * lanes) {
+    scaled_rows<T>(job, 0, job.n);
+  } else if (job.n == 1 && !suits_dots && job.m >= 4 * lanes) {
+    scaled_rows<T>(job, first_row, end_row);
+  } else if (suits_dots && job.m >= lanes && job.n * (job.k + 4 * lanes) <= lanes * job.k / 2) {
     dots_by_columns<T>(job, first_row, end_row);
   } else if (suits_dots && job.b.transposed && job.m <= 4) {
     dots_by_rows<T>(job, first_row, end_row);
@@ -64,6 +70,10 @@ void multiply_rows(const Gemm& job, std::int64_t first_row, std::int64_t end_row
   (job.dtype == DType::f64 ? multiply_as<double> : multiply_as<float>)(job, first_row, end_row);
 }
 
+void multiply_tiny(const Gemm& job, std::int64_t first, std::int64_t end) {
+  (job.dtype == DType::f64 ? tiny_products<double> : tiny_products<float>)(job, first, end);
+}
+
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -71,19 +81,20 @@ HWY_AFTER_NAMESPACE();
 namespace sheaf::detail::cpu {
 
 HWY_EXPORT(multiply_rows);
+HWY_EXPORT(multiply_tiny);
+
+void tiny_gemms(const Gemm& job) {
+  parallel_for(job.batch, job.m * job.n * job.k, [&](std::int64_t begin, std::int64_t end) {
+    HWY_DYNAMIC_DISPATCH(multiply_tiny)(job, begin, end);
+  });
+}
 
 void small_gemm(const Gemm& job) {
   constexpr std::int64_t band = 48, products_per_element = 32;
-  std::atomic<bool> lacks_memory = false;
   parallel_for((job.m + band - 1) / band, band * job.n * job.k / products_per_element,
                [&](std::int64_t begin, std::int64_t end) {
-                 try {
-                   HWY_DYNAMIC_DISPATCH(multiply_rows)(job, begin * band, std::min(end * band, job.m));
-                 } catch (const OutOfMemoryError&) {
-                   lacks_memory = true;  // No exception may leave OpenMP's threads.
-                 }
+                 HWY_DYNAMIC_DISPATCH(multiply_rows)(job, begin * band, std::min(end * band, job.m));
                });
-  if (lacks_memory) throw OutOfMemoryError("matmul: out of host memory for its working space");
 }
 
 }  // namespace sheaf::detail::cpu

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <exception>
 
 #include "core/base/context.h"
 #include "core/base/counted.h"
@@ -45,8 +46,17 @@ int thread_budget() {
 
 void run_on_threads(int threads, std::int64_t count, void (*body)(const void*, std::int64_t, std::int64_t),
                     const void* context) {
+  std::exception_ptr failure;
 #pragma omp parallel for num_threads(threads) schedule(static)
-  for (int part = 0; part < threads; ++part) body(context, count * part / threads, count * (part + 1) / threads);
+  for (int part = 0; part < threads; ++part) {
+    try {
+      body(context, count * part / threads, count * (part + 1) / threads);
+    } catch (...) {  // No exception may leave OpenMP's threads.
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 BudgetForOpenMP::BudgetForOpenMP() : previous_(omp_get_max_threads()) { omp_set_num_threads(thread_budget()); }

@@ -16,8 +16,7 @@ int thread_budget();
 void run_on_threads(int threads, std::int64_t count, void (*body)(const void*, std::int64_t, std::int64_t),
                     const void* context);
 
-/// Calls `body(begin, end)` on ranges that cover [0, count). `cost` is the work per item, in elements. `body` must
-/// not throw.
+/// Calls `body(begin, end)` on ranges that cover [0, count). `cost` is the work per item, in elements.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
   const std::int64_t worthwhile = std::min(count, count * cost / parallel_grain);

@@ -34,29 +34,31 @@ class Tiler {
   std::int64_t whole_vectors(std::int64_t count) const { return count & -std::int64_t{kernel_.lanes}; }
 
   void repeat(int i, const Plane& plane) {
-    with_compute_type(kernel_.compute, [&]<class T>(T value) {
-      if (plane.data != nullptr) {
-        value = with_type(plane.dtype, [&]<class Stored>(Stored) {
-          return convert<T>(*reinterpret_cast<const Stored*>(plane.data));
-        });
-      } else if constexpr (std::integral<T>) {
-        value = loop_.operands[i].integer;
-      } else {
-        value = static_cast<T>(loop_.operands[i].real);
-      }
-      std::fill_n(reinterpret_cast<T*>(tiles_[i]), widest_vector / sizeof(T), value);
-    });
+    copy_plane({tiles_[i], kernel_.compute, 0, 1}, or_immediate(plane, loop_.operands[i], kernel_.compute), 1,
+               kernel_.lanes);
     arguments_.operands[i] = {tiles_[i], 0, 0};
   }
 
   void run_columns(const Plane* planes, std::int64_t rows, std::int64_t first, std::int64_t end) {
-    bool needs_tiles = whole_vectors(end - first) != end - first;
-    for (int i = 0; i < loop_.count; ++i)
-      needs_tiles |= !has_native_rows(planes[i]) && (i < kernel_.outputs || !is_constant(planes[i]));
-    if (!needs_tiles || rows * (end - first) * size_ <= tile_bytes)
+    const bool is_whole = whole_vectors(end - first) == end - first;
+    bool needs_tiles = !is_whole, repeats_rows = false, transposes = false;
+    for (int i = 0; i < loop_.count; ++i) {
+      const bool is_repeated = i >= kernel_.outputs && planes[i].column_stride == 0;
+      needs_tiles |= !has_native_rows(planes[i]) && !is_repeated;
+      repeats_rows |= is_repeated && !is_constant(planes[i]);
+      transposes |= planes[i].row_stride == 1 && planes[i].column_stride > 1;
+    }
+    if ((!needs_tiles && !repeats_rows) || rows * (end - first) * size_ <= tile_bytes)
       return run_tile(planes, 0, rows, first, end - first);
+    if (!needs_tiles) {
+      for (std::int64_t row = 0, height = tile_bytes / widest_vector; row < rows; row += height)
+        run_tile(planes, row, std::min(height, rows - row), first, end - first);
+      return;
+    }
 
-    const std::int64_t capacity = tile_bytes / size_, width = std::min(end - first, capacity);
+    // A transposed operand goes a cache line of each column at a time.
+    const std::int64_t capacity = tile_bytes / size_, least_height = transposes ? std::min<std::int64_t>(rows, 16) : 1;
+    const std::int64_t width = std::min(end - first, whole_vectors(capacity / least_height));
     // A height of whole vectors lets contiguous operands skip the packing.
     const std::int64_t fitting = capacity / width, height = fitting >= kernel_.lanes ? whole_vectors(fitting) : fitting;
     for (std::int64_t row = 0; row < rows; row += height) {
@@ -75,6 +77,11 @@ class Tiler {
       const Plane plane = planes[i].from(row, column);
       if (has_native_rows(plane) && (keeps_rows || (full == count && plane.row_stride == columns))) {
         arguments_.operands[i] = {plane.data, plane.row_stride * size_, -1};
+        continue;
+      }
+      if (keeps_rows && plane.column_stride == 0 && i >= kernel_.outputs) {
+        copy_plane({tiles_[i], kernel_.compute, kernel_.lanes, 1}, plane, rows, kernel_.lanes);
+        arguments_.operands[i] = {tiles_[i], kernel_.lanes * size_, 0};
         continue;
       }
       arguments_.operands[i] = {tiles_[i], columns * size_, -1};
@@ -100,6 +107,33 @@ class Tiler {
 
 }  // namespace
 
+Loop with_best_rows(Loop loop) {
+  const int last = loop.rank - 1;
+  int best = last - 1;
+  if (loop.shape[best] * loop.shape[last] < 256)
+    best = static_cast<int>(std::max_element(loop.shape, loop.shape + last) - loop.shape);
+  for (int i = 0; i < loop.count; ++i) {
+    const std::int64_t* strides = loop.operands[i].strides;
+    const auto axis = static_cast<int>(std::find(strides, strides + last, 1) - strides);
+    if (strides[last] > 1 && axis < last && loop.shape[axis] >= 4 && loop.shape[axis] * loop.shape[last] >= 256)
+      best = axis;
+  }
+  loop.swap_axes(best, last - 1);
+  return loop;
+}
+
+Loop with_best_columns(Loop loop) {
+  const int last = loop.rank - 1;
+  std::int64_t gain = 0;
+  for (const LoopOperand& x : std::span(loop.operands, loop.operands + loop.count)) {
+    const auto size = static_cast<std::int64_t>(element_size(x.dtype));
+    if (x.strides[last] > 0 && x.strides[last - 1] > 0)
+      gain += x.strides[last] == 1 ? -size : (x.strides[last - 1] == 1 ? size : 0);
+  }
+  if (gain > 0) loop.swap_axes(last - 1, last);
+  return loop;
+}
+
 void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region) {
   Tiler tiler(kernel, loop);
   for_each_rectangle(loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
@@ -109,13 +143,7 @@ void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region) {
 
 void run_copy(const Loop& loop, const Region& region) {
   for_each_rectangle(loop, region, [&](const Plane* planes, std::int64_t rows, std::int64_t columns) {
-    if (planes[1].data != nullptr) return copy_plane(planes[0], planes[1], rows, columns);
-    double real = loop.operands[1].real;
-    std::int64_t integer = loop.operands[1].integer;
-    const Plane number = is_floating_point(planes[0].dtype)
-                             ? Plane{reinterpret_cast<char*>(&real), DType::f64, 0, 0}
-                             : Plane{reinterpret_cast<char*>(&integer), DType::i64, 0, 0};
-    copy_plane(planes[0], number, rows, columns);
+    copy_plane(planes[0], or_immediate(planes[1], loop.operands[1], planes[0].dtype), rows, columns);
   });
 }
 

@@ -8,6 +8,7 @@ namespace {
 
 #define SHEAF_NAME(Functor, name) #name,
 constexpr const char* fused_names[] = {SHEAF_FUSED_OPS(SHEAF_NAME)};
+constexpr const char* row_names[] = {SHEAF_ROW_OPS(SHEAF_NAME)};
 #undef SHEAF_NAME
 constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin"};
 constexpr const char* product_names[] = {"matmul", "matmul+relu", "matmul+tanh"};
@@ -23,6 +24,7 @@ constexpr MapTraits scalar_math::map_traits[] = {SHEAF_MAP_OPS(SHEAF_TRAITS)};
 #undef SHEAF_TRAITS
 
 const char* name_of(FusedOp op) { return fused_names[static_cast<int>(op)]; }
+const char* name_of(RowOp op) { return row_names[static_cast<int>(op)]; }
 const char* Reduce::name() const { return reduce_names[static_cast<int>(op)]; }
 const char* Gemm::name() const { return (bias.data ? biased_names : product_names)[static_cast<int>(activation)]; }
 const char* Indexed::name() const { return index_names[static_cast<int>(mode)]; }

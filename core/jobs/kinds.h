@@ -8,16 +8,18 @@
 // uses. Absent operands that it would only read may be listed too.
 
 #include <array>
+#include <cmath>
 
 #include "core/jobs/loop.h"
 #include "core/kernels/convert.h"
+#include "core/kernels/divisor.h"
 #include "core/kernels/map_op.h"
 
 // clang-format off
 #define SHEAF_JOBS(X)                                                                                               \
-  X(Map) X(Fused) X(Iota) X(Reduce) X(Gemm) X(RowCopies) X(Indexed) X(Bounds) X(Nonzero) X(Sort) X(Random)          \
-  X(Cumsum) X(Cumprod) X(Gae) X(Categorical) X(ExtractScale) X(ExtractScaleGrad) X(Adam) X(Transfer) X(Lend)        \
-  X(Wait) X(Replay)
+  X(Map) X(MapList) X(Fused) X(RowWise) X(Iota) X(Reduce) X(ListNorm) X(Gemm) X(RowCopies) X(Indexed) X(Bounds)     \
+  X(Nonzero) X(Unravel) X(Sort) X(Search) X(Random) X(Cumsum) X(Cumprod) X(Gae) X(ExtractScale) X(ExtractScaleGrad) \
+  X(Adam) X(Transfer) X(Lend) X(Wait) X(Replay)
 // clang-format on
 
 namespace sheaf::detail {
@@ -28,6 +30,7 @@ extern const MapTraits map_traits[];
 inline const MapTraits& traits_of(MapOp op) { return scalar_math::map_traits[static_cast<int>(op)]; }
 inline const char* name_of(MapOp op) { return traits_of(op).name; }
 const char* name_of(FusedOp op);
+const char* name_of(RowOp op);
 
 /// Converts operands 1 and up to `compute`, applies the functor, and converts the result to operand 0's type. An input
 /// either is operand 0 exactly or does not overlap it. Only functors that `accepts_integers` get i64.
@@ -40,7 +43,38 @@ struct Map {
   Loop loop;
 };
 
-/// The loop holds the functor's outputs, then its inputs, which they do not overlap. `compute` is f32 or f64.
+/// One Map of a list. Its result is a contiguous line. So is each input, or else it is one element of any type.
+struct MapSlot {
+  static constexpr int most_inputs = 3;
+  struct Input : Address {
+    DType dtype;
+    bool is_single;
+  };
+
+  Address out;
+  std::int64_t numel;
+  Input inputs[most_inputs];
+};
+
+/// Many Maps of one real type in one kernel, for the ops of SHEAF_LIST_OPS. None reads or writes what another writes.
+struct MapList {
+  const char* name() const { return name_of(op); }
+  void list(auto& range) const {
+    for (const MapSlot& slot : slots) {
+      range(Use::write, slot.out, dtype, slot.numel);
+      for (const MapSlot::Input& x : slot.inputs) range(Use::read, x, x.dtype, x.is_single ? 1 : slot.numel);
+    }
+  }
+
+  MapOp op;
+  Device device;
+  DType dtype;
+  std::span<const MapSlot> slots;
+  /// Each stands in for that input wherever it is absent.
+  std::array<double, MapSlot::most_inputs> numbers;
+};
+
+/// The loop holds the functor's outputs, then its inputs, which overlap only as a Map's may. `compute` is f32 or f64.
 struct Fused {
   const char* name() const { return name_of(op); }
   void list(auto& range) const { loop.list(range, outputs); }
@@ -49,6 +83,23 @@ struct Fused {
   int outputs;
   DType compute;
   Loop loop;
+};
+
+/// Runs a functor of rows-inl.h on each row of a loop that has been `simplify_around`. The operands are as RowOperands
+/// has them, and do not overlap. An output that is not wanted is an immediate.
+struct RowWise {
+  const char* name() const { return name_of(op); }
+  void list(auto& range) const {
+    for (int i = 0; i < loop.count; ++i)
+      loop.list(range, i, i < outputs && loop.operands[i].data ? Use::write : Use::read);
+  }
+
+  RowOp op;
+  int outputs;
+  DType compute;
+  Loop loop;
+  /// For a functor that may refuse a row, as in a Bounds job. With no message, the row has a bad index.
+  const char *caller = nullptr, *message = nullptr;
 };
 
 /// Writes 0 to `numel` - 1.
@@ -79,6 +130,32 @@ struct Reduce {
   std::int64_t outer, length, inner;
   /// Divides a floating-point sum before it is stored, and a mean then overflows only if its value does.
   double divisor = 1;
+};
+
+/// The 2-norm of several contiguous lines together, worked out in f64.
+struct ListNorm {
+  struct Line : Address {
+    DType dtype;
+    std::int64_t numel;
+  };
+
+  static const char* name() { return "norm"; }
+  void list(auto& range) const {
+    for (const Address& x : {norm, factor}) range(Use::write, x, dtype, 1);
+    for (const Line& line : lines) range(Use::read, line, line.dtype, line.numel);
+  }
+  /// What brings a norm down to the limit, as PyTorch has it.
+  static SHEAF_INLINE double factor_for(double norm, double limit) {
+    const double ratio = limit / (norm + 1e-6);
+    return ratio > 1 ? 1 : ratio;
+  }
+
+  Device device;
+  std::span<const Line> lines;
+  /// f32 or f64.
+  DType dtype;
+  Address norm, factor;
+  double limit;
 };
 
 /// A batch of row-major matrices, each stored as it is or as its transpose.
@@ -132,8 +209,9 @@ struct RowCopies {
   void list(auto& range) const {
     for (const RowCopy& copy : copies) {
       const std::int64_t to_strides[] = {copy.to_step, 1}, from_strides[] = {copy.from_step, 1};
-      range(Use::write, copy.to, DType::u8, std::array{copy.rows, copy.bytes}, to_strides);
-      range(Use::read, copy.from, DType::u8, std::array{positions.data ? size : copy.rows, copy.bytes}, from_strides);
+      const std::array all = {size, copy.bytes}, moved = {copy.rows, copy.bytes};
+      range(scatters ? Use::update : Use::write, copy.to, DType::u8, scatters ? all : moved, to_strides);
+      range(Use::read, copy.from, DType::u8, positions.data && !scatters ? all : moved, from_strides);
     }
     range(Use::read, positions, DType::i64, copies[0].rows);
   }
@@ -145,6 +223,8 @@ struct RowCopies {
   /// Absent, or for each row of every copy, which of `size` source rows it takes. These are treated as for Indexed.
   Address positions;
   std::int64_t size;
+  /// The positions are those of the rows that are written instead.
+  bool scatters = false;
 };
 
 enum class IndexMode : std::uint8_t { read, write, add };  // `add` never gets half precision.
@@ -153,12 +233,15 @@ enum class IndexMode : std::uint8_t { read, write, add };  // `add` never gets h
 ///
 /// The loop's operand 0 is the dense tensor and operand 1 the indexed one, both of one type. Each further operand
 /// holds i32 or i64 positions along one of `axes`, and adds `position * stride` to operand 1's offset. A negative
-/// position counts from the end. Positions from host memory have passed a Bounds job. A GPU skips an element whose
-/// position is out of range, and throws at the next synchronisation.
+/// position counts from the end. On the CPU a read refuses one that is out of range, and those of a write have passed a
+/// Bounds job. A GPU skips an element whose position is out of range, and throws at the next synchronisation.
 struct Indexed {
   struct Axis {
     std::int64_t size, stride;
+    int number;
   };
+  /// As that of a Bounds job.
+  static constexpr const char* message = "{0}: index {1} is out of range for axis {3} of size {2}";
 
   const char* name() const;
   void list(auto& range) const {
@@ -181,11 +264,19 @@ struct Indexed {
   Axis axes[max_rank];
 };
 
-/// Refuses contiguous i32 or i64 values that are not from `first` to `last`. A GPU reports one as it does for Indexed.
+/// Refuses contiguous values that are not from `first` to `last`. They are i32, i64 or f64, in which a fraction counts
+/// as the next whole number and only finite ones pass. A GPU reports one as it does for Indexed.
 struct Bounds {
   static const char* name() { return "check_bounds"; }
   void list(auto& range) const { range(Use::read, values, dtype, numel); }
   SHEAF_INLINE std::int64_t size() const { return last < INT64_MAX ? last + 1 : last; }
+  template <class T>
+  SHEAF_INLINE bool admits(T x) const {
+    if constexpr (std::integral<T>)
+      return (x >= first) & (x <= last);
+    else
+      return x > static_cast<double>(first) - 1 && (last == INT64_MAX ? x < INFINITY : x <= static_cast<double>(last));
+  }
 
   const char* op;
   Device device;
@@ -211,12 +302,27 @@ struct Nonzero {
   std::int64_t* count;
 };
 
-/// Writes the positions that sort each row of a contiguous [rows, length], stably. Keys are f32, f64 or i64, and any
-/// NaN among them is positive and quiet, so that it sorts last by its bits.
+/// Turns `count` row-major positions into [count, rank] coordinates.
+struct Unravel {
+  static const char* name() { return "unravel"; }
+  void list(auto& range) const {
+    range(Use::write, coordinates, DType::i64, count * rank);
+    range(Use::read, positions, DType::i64, count);
+  }
+
+  Device device;
+  Address positions, coordinates;
+  std::int64_t count;
+  int rank;
+  Divisor sizes[max_rank];
+};
+
+/// Writes the first `keep` of the positions that sort each row of a contiguous [rows, length], stably and by
+/// `ordered_bits`. Keys are f32, f64 or i64.
 struct Sort {
   static const char* name() { return "sort"; }
   void list(auto& range) const {
-    range(Use::write, positions, DType::i64, rows * length);
+    range(Use::write, positions, DType::i64, rows * keep);
     range(Use::read, keys, dtype, rows * length);
   }
 
@@ -224,8 +330,23 @@ struct Sort {
   Address keys;
   DType dtype;
   Address positions;
-  std::int64_t rows, length;
+  std::int64_t rows, length, keep;
   bool descending;
+};
+
+/// Finds where each of [rows, count] `shares` of its row's total lies among the [rows, length] running `sums`. Both are
+/// contiguous f64.
+struct Search {
+  static const char* name() { return "search"; }
+  void list(auto& range) const {
+    range(Use::write, positions, DType::i64, rows * count);
+    range(Use::read, sums, DType::f64, rows * length);
+    range(Use::read, shares, DType::f64, rows * count);
+  }
+
+  Device device;
+  Address sums, shares, positions;
+  std::int64_t rows, length, count;
 };
 
 /// A generator's state. It lives on the device, so that a captured graph draws new numbers at each replay.
@@ -273,6 +394,7 @@ struct Cumsum {
   DType dtype;
   Address in, out;
   std::int64_t outer, length, inner;
+  bool starts_at_end = false;
 };
 
 /// Running products, laid out likewise. Given `grad`, which is theirs, `out` gets the gradient of `in` instead.
@@ -306,24 +428,6 @@ struct Gae {
   Address reward, value, next_value, done, terminated, advantage, target;
   std::int64_t outer, length, inner;
   double gamma, lambda;
-};
-
-/// Gives `count` classes and their log-probabilities. Result `i` is for row `i % rows` of the logits.
-struct Categorical {
-  static const char* name() { return "categorical"; }
-  void list(auto& range) const {
-    range(Use::write, log_prob, dtype, count);
-    range(Use::read, logits, dtype, rows * classes);
-    range(Use::read, uniform, compute_type(dtype), count);
-    range(uniform.data ? Use::write : Use::read, chosen, DType::i64, count);
-  }
-
-  Device device;
-  DType dtype;
-  /// The logits are a contiguous [rows, classes]. Without `uniform`, `chosen` is given and not drawn, and is treated as
-  /// the positions of an Indexed are. So is a draw from a row that has no class.
-  Address logits, uniform, chosen, log_prob;
-  std::int64_t count, rows, classes;
 };
 
 /// NormalParamExtractor. The loop's operands are the scale and the raw half of the input, of one real type.

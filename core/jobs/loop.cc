@@ -1,6 +1,7 @@
 #include "core/jobs/loop.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/kernels/convert.h"
 
@@ -45,6 +46,20 @@ void Loop::simplify() {
     for (int i = 0; i < count; ++i) operands[i].strides[0] = operands[i].data != nullptr ? 1 : 0;
   }
   rank = kept;
+}
+
+void Loop::simplify_around(int axis) {
+  std::int64_t strides[max_operands];
+  for (int i = 0; i < count; ++i) strides[i] = operands[i].strides[axis];
+  const std::int64_t length = std::exchange(shape[axis], 1);
+  simplify();
+  for (int i = 0; i < count; ++i) operands[i].strides[rank] = strides[i];
+  shape[rank++] = length;
+}
+
+void Loop::swap_axes(int a, int b) {
+  std::swap(shape[a], shape[b]);
+  for (int i = 0; i < count; ++i) std::swap(operands[i].strides[a], operands[i].strides[b]);
 }
 
 }  // namespace sheaf::detail

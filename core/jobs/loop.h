@@ -12,7 +12,7 @@ namespace sheaf::detail {
 /// One operand of a Loop: strided memory or, when `data` is null, an immediate number.
 struct LoopOperand : Address {
   DType dtype;
-  /// In elements, never negative; 0 along a broadcast axis and for an immediate.
+  /// In elements; 0 along a broadcast axis and for an immediate. Only the source of a copy may have negative ones.
   std::int64_t strides[max_rank];
   /// An immediate, converted both ways so that a kernel picks the one for its compute type.
   double real;
@@ -25,7 +25,7 @@ struct LoopOperand : Address {
 /// neighbouring axes are merged wherever all operands allow it. So contiguous operands give rank 1 with strides of 1.
 struct Loop {
   /// As many as the gradient of a GRU cell has.
-  static constexpr int max_operands = 15;
+  static constexpr int max_operands = 17;
 
   Loop(Device where, const Shape& sizes);
   /// One axis, which needs no simplifying. A template, so that `{length}` still means a Shape.
@@ -46,6 +46,9 @@ struct Loop {
   }
   /// Call once, after the last operand.
   void simplify();
+  /// The same, but `axis` stays whole and comes last, after at least one other.
+  void simplify_around(int axis);
+  void swap_axes(int a, int b);
 
   /// Lists one operand, or all of them, of which the first `outputs` are written.
   void list(auto& range, int i, Use use) const {

@@ -1,5 +1,7 @@
 #include "core/jobs/submit.h"
 
+#include <cstdlib>
+
 namespace sheaf {
 namespace detail {
 
@@ -11,7 +13,10 @@ void RangeList::operator()(Use use, const Address& first, DType dtype, std::span
     if (sizes[axis] == 0) return;
     if (sizes[axis] == 1 || strides[axis] == 0) continue;
     range.sizes.push_back(sizes[axis]);
-    range.strides.push_back(strides[axis]);
+    range.strides.push_back(std::abs(strides[axis]));
+    if (strides[axis] < 0)
+      range.first.data =
+          range.first.as<char>() + (sizes[axis] - 1) * strides[axis] * static_cast<std::int64_t>(element_size(dtype));
   }
   ranges.push_back(range);
 }

@@ -14,18 +14,23 @@
   X(Reciprocal, reciprocal) X(Sqrt, sqrt) X(Rsqrt, rsqrt) X(Exp, exp) X(Expm1, expm1) X(Log, log) X(Log1p, log1p)   \
   X(Sin, sin) X(Cos, cos) X(Tanh, tanh) X(Sigmoid, sigmoid) X(Relu, relu) X(Silu, silu) X(Softplus, softplus)       \
   X(Asin, asin) X(Acos, acos) X(Atanh, atanh) X(Erf, erf) X(Gelu, gelu) X(Log2, log2) X(Log10, log10)               \
-  X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)
+  X(Tan, tan) X(Atan, atan) X(Trunc, trunc) X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)        \
+  X(IsInf, isinf)
 
 // Each of these becomes the public `Tensor name(const Operand&, const Operand&)`.
 #define SHEAF_BINARY_OPS(X)                                                                                         \
   X(Add, add) X(Sub, sub) X(Mul, mul) X(Div, div) X(FloorDivide, floor_divide) X(Remainder, remainder)              \
   X(Atan2, atan2) X(Maximum, maximum) X(Minimum, minimum) X(ClampMin, clamp_min) X(ClampMax, clamp_max)             \
-  X(Eq, eq) X(Ne, ne) X(Lt, lt) X(Le, le) X(Gt, gt) X(Ge, ge) X(LogicalAnd, logical_and) X(LogicalOr, logical_or)
+  X(Eq, eq) X(Ne, ne) X(Lt, lt) X(Le, le) X(Gt, gt) X(Ge, ge) X(LogicalAnd, logical_and) X(LogicalOr, logical_or) \
+  X(LogicalXor, logical_xor)
 
 // These have a front end of their own.
 #define SHEAF_OTHER_OPS(X)                                                                                          \
   X(Copy, copy) X(Pow, pow) X(Lerp, lerp) X(Clamp, clamp) X(Where, where) X(LeakyRelu, leaky_relu) X(Elu, elu)      \
-  X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob) X(LogRatio, log_ratio)
+  X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob)                     \
+  X(LogRatio, log_ratio) X(LogSigmoid, logsigmoid) X(LogAddExp, logaddexp) X(NanToNum, nan_to_num) X(Huber, huber)  \
+  X(BinaryCrossEntropy, binary_cross_entropy) X(RaceKey, race_key)                 \
+  X(Descend, descend) X(ZerothPower, zeroth_power) X(ThirdPower, third_power) X(InverseSquare, inverse_square)
 
 // These serve gradient rules.
 #define SHEAF_GRADIENT_OPS(X)                                                                                       \
@@ -41,7 +46,17 @@
   X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) X(ByFirst<Clamp>, clamp_grad)          \
   X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad) X(ByFirst<Lerp>, lerp_start_grad)           \
   X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)                            \
-  X(ByFirst<Div>, numerator_grad) X(ByFirst<Log>, log_grad) X(BySecond<LogRatio>, log_ratio_grad)
+  X(ByFirst<Div>, numerator_grad) X(BySecond<LogRatio>, log_ratio_grad) X(ByFirst<Tan>, tan_grad)                   \
+  X(ByFirst<Atan>, atan_grad) X(ByFirst<LogSigmoid>, logsigmoid_grad) X(ByFirst<LogAddExp>, logaddexp_grad)         \
+  X(ByFirst<NanToNum>, nan_to_num_grad) X(ByFirst<Huber>, huber_grad) X(ByFirst<BinaryCrossEntropy>, logit_grad)    \
+  X(BySecond<BinaryCrossEntropy>, label_grad) X(DeviationGrad, deviation_grad)                                      \
+  X(ByFirst<ThirdPower>, third_power_grad) X(ByFirst<InverseSquare>, inverse_square_grad)                           \
+  X(AddWeighed, add_weighed)
+
+// These can also run over a list of tensors in one kernel.
+#define SHEAF_LIST_OPS(X)                                                                                           \
+  X(Copy, copy) X(Neg, neg) X(Add, add) X(Sub, sub) X(Mul, mul) X(Div, div) X(Lerp, lerp) X(Clamp, clamp)           \
+  X(MulAdd, mul_add) X(Descend, descend)
 
 #define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
 // clang-format on
@@ -106,12 +121,12 @@ SHEAF_INLINE V indicator(Condition condition) {
 /// These two give NaN if either argument is NaN.
 template <class V>
 SHEAF_INLINE V larger(V x, V y) {
-  return select(x > y || x != x, x, y);
+  return select(x == x, greater_of(x, y), x);
 }
 
 template <class V>
 SHEAF_INLINE V smaller(V x, V y) {
-  return select(x < y || x != x, x, y);
+  return select(x == x, lesser_of(x, y), x);
 }
 
 /// The exponent is never positive, so the tiny results of very negative inputs are not lost to overflow.
@@ -149,9 +164,17 @@ struct Weigh : MapFunctor<2, Domain::real> {
   static constexpr GradientRules gradients = Mul::gradients;
 };
 
+struct AddWeighed : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V total, V a, V b) { return total + times(a, b); }
+};
+
 struct MulAdd : MapFunctor<3, Domain::numeric> {
   SHEAF_VALUE(V a, V b, V c) { return a * b + c; }
   static constexpr GradientRules gradients = {{MapOp::weigh, {grad, second}}, {MapOp::weigh, {grad, first}}, pass};
+};
+
+struct Descend : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V parameter, V direction, V rate) { return parameter - direction * rate; }
 };
 
 struct Div : MapFunctor<2, Domain::real> {
@@ -167,14 +190,35 @@ struct Div : MapFunctor<2, Domain::real> {
   }
 };
 
+/// Whether `rest`, which `fmod` left with the dividend's sign, lacks that of the divisor `b`.
+template <class V>
+SHEAF_INLINE auto has_other_sign(V rest, V b) {
+  return (rest < V(0) && b > V(0)) || (rest > V(0) && b < V(0));
+}
+
 struct FloorDivide : MapFunctor<2, Domain::numeric> {
-  SHEAF_VALUE(V a, V b) { return floor_divide(a, b); }
+  SHEAF_VALUE(V a, V b) {
+    if constexpr (std::integral<V>) {
+      return floor_divide(a, b);
+    } else {
+      // By way of the exact remainder: floor(1 / 0.1) is 10, where the true quotient is just under it.
+      const V rest = fmod(a, b), quotient = round((a - select(b == V(0), b, rest)) / b);
+      return quotient - indicator<V>(has_other_sign(rest, b));
+    }
+  }
 };
 
 struct Remainder : MapFunctor<2, Domain::numeric> {
-  SHEAF_VALUE(V a, V b) { return remainder(a, b); }
+  SHEAF_VALUE(V a, V b) {
+    if constexpr (std::integral<V>) {
+      return remainder(a, b);
+    } else {
+      const V rest = fmod(a, b);
+      return select(has_other_sign(rest, b), rest + b, rest);
+    }
+  }
   static constexpr GradientRules gradients = {pass, {MapOp::remainder_grad, {grad, first, second}}};
-  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -g * floor_divide(a, b); }
+  SHEAF_FORMULA(by_second)(V g, V a, V b) { return -g * FloorDivide::value(a, b); }
 };
 
 struct Pow : MapFunctor<2, Domain::numeric> {
@@ -183,6 +227,23 @@ struct Pow : MapFunctor<2, Domain::numeric> {
                                               {MapOp::pow_exponent_grad, {grad, first, second}}};
   SHEAF_FORMULA(by_first)(V g, V a, V b) { return g * times(b, pow(a, b - V(1))); }
   SHEAF_FORMULA(by_second)(V g, V a, V b) { return select(a == V(0) && b >= V(0), V(0), g * times(pow(a, b), log(a))); }
+};
+
+struct ZerothPower : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V /*x*/) { return V(1); }
+};
+
+struct ThirdPower : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return x * x * x; }
+  SHEAF_GRADIENT(third_power_grad, first)(V g, V x) { return g * (V(3) * x * x); }
+};
+
+struct InverseSquare : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) {
+    const V inverse = V(1) / x;
+    return inverse * inverse;
+  }
+  SHEAF_GRADIENT(inverse_square_grad, first)(V g, V x) { return V(-2) * g * ThirdPower::value(V(1) / x); }
 };
 
 struct Neg : MapFunctor<1, Domain::numeric> {
@@ -212,6 +273,10 @@ struct Ceil : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return ceil(x); }
 };
 
+struct Trunc : MapFunctor<1, Domain::numeric> {
+  SHEAF_VALUE(V x) { return select(x < V(0), ceil(x), floor(x)); }
+};
+
 struct Round : MapFunctor<1, Domain::numeric> {
   SHEAF_VALUE(V x) { return round(x); }
 };
@@ -223,8 +288,10 @@ struct Lerp : MapFunctor<3, Domain::real> {
     const auto is_finite = abs(span) < V(INFINITY), is_near = w < V(0.5);
     if (in_all_lanes(is_finite && is_near)) return from_start;
     const V middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
-    const V far = select(span > V(0), larger(from_end, middle), smaller(from_end, middle));
-    return select(is_finite, select(is_near, from_start, far), times(V(1) - w, a) + times(w, b));
+    const V far = select(span > V(0), greater_of(middle, from_end), lesser_of(middle, from_end));
+    const V usual = select(is_near, from_start, far);
+    if (in_all_lanes(is_finite)) return usual;
+    return select(is_finite, usual, times(V(1) - w, a) + times(w, b));
   }
   static constexpr GradientRules gradients = {{MapOp::lerp_start_grad, {grad, third}},
                                               {MapOp::weigh, {grad, third}},
@@ -262,7 +329,7 @@ struct Expm1 : MapFunctor<1, Domain::real> {
 
 struct Log : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return log(x); }
-  SHEAF_GRADIENT(log_grad, first)(V g, V x) { return g / x; }
+  static constexpr GradientRules gradients = {{MapOp::numerator_grad, {grad, first}}};
 };
 
 struct Log1p : MapFunctor<1, Domain::real> {
@@ -290,6 +357,16 @@ struct Cos : MapFunctor<1, Domain::real> {
   SHEAF_GRADIENT(cos_grad, first)(V g, V x) { return -g * sin(x); }
 };
 
+struct Tan : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return tan(x); }
+  SHEAF_GRADIENT(tan_grad, first)(V g, V x) { return g * (V(1) + Square::value(tan(x))); }
+};
+
+struct Atan : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return atan2(x, V(1)); }
+  SHEAF_GRADIENT(atan_grad, first)(V g, V x) { return g / (V(1) + x * x); }
+};
+
 struct Atan2 : MapFunctor<2, Domain::real> {
   SHEAF_VALUE(V y, V x) { return atan2(y, x); }
   static constexpr GradientRules gradients = {{MapOp::atan2_y_grad, {grad, first, second}},
@@ -303,24 +380,30 @@ struct Atan2 : MapFunctor<2, Domain::real> {
 };
 
 struct Asin : MapFunctor<1, Domain::real> {
+  static constexpr bool is_long_chain = true;
   SHEAF_VALUE(V x) { return atan2(x, sqrt((V(1) - x) * (V(1) + x))); }
   SHEAF_GRADIENT(asin_grad, first)(V g, V x) { return g / sqrt((V(1) - x) * (V(1) + x)); }
 };
 
 struct Acos : MapFunctor<1, Domain::real> {
+  static constexpr bool is_long_chain = true;
   SHEAF_VALUE(V x) { return atan2(sqrt((V(1) - x) * (V(1) + x)), x); }
   SHEAF_GRADIENT(acos_grad, first)(V g, V x) { return -Asin::by_first(g, x); }
 };
 
 struct Atanh : MapFunctor<1, Domain::real> {
-  SHEAF_VALUE(V x) { return V(0.5) * (log1p(x) - log1p(-x)); }
+  SHEAF_VALUE(V x) {
+    const V size = abs(x), half = V(0.5) * log1p((size + size) / (V(1) - size));
+    return select(x == V(0), x, select(x < V(0), -half, half));
+  }
   SHEAF_GRADIENT(atanh_grad, first)(V g, V x) { return g / ((V(1) - x) * (V(1) + x)); }
 };
 
 struct Erf : MapFunctor<1, Domain::real> {
+  static constexpr bool is_long_chain = true;
   SHEAF_VALUE(V x) { return erf(x); }
   /// The constant is 2 / sqrt(pi).
-  SHEAF_GRADIENT(erf_grad, first)(V g, V x) { return g * V(1.1283791670955126) * exp(-x * x); }
+  SHEAF_GRADIENT(erf_grad, first)(V g, V x) { return g * V(1.1283791670955126) * gaussian(x); }
 };
 
 // Activations
@@ -342,7 +425,10 @@ struct Relu : MapFunctor<1, Domain::numeric> {
 };
 
 struct LeakyRelu : MapFunctor<2, Domain::real> {
-  SHEAF_VALUE(V x, V slope) { return select(x > V(0), x, select(x == V(-INFINITY), times(x, slope), x * slope)); }
+  SHEAF_VALUE(V x, V slope) {
+    const V y = select(x > V(0), x, x * slope);
+    return in_all_lanes(y == y) ? y : select(x == V(-INFINITY), times(x, slope), y);
+  }
   SHEAF_GRADIENT(leaky_relu_grad, first, second)(V g, V x, V slope) { return select(x > V(0), g, g * slope); }
 };
 
@@ -366,16 +452,31 @@ SHEAF_INLINE V normal_cdf(V x) {
 }
 
 struct Gelu : MapFunctor<1, Domain::real> {
+  static constexpr bool is_long_chain = true;
   SHEAF_VALUE(V x) { return times(x, normal_cdf(x)); }
   /// The constant is 1 / sqrt(2 pi).
   SHEAF_GRADIENT(gelu_grad, first)(V g, V x) {
-    return g * (normal_cdf(x) + times(x * V(0.39894228040143268), exp(V(-0.5) * x * x)));
+    return g * (normal_cdf(x) + times(x * V(0.39894228040143268), gaussian(x * V(-0.70710678118654752))));
   }
 };
 
 struct Softplus : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return softplus(x); }
   SHEAF_GRADIENT(softplus_grad, first)(V g, V x) { return g * logistic(x); }
+};
+
+struct LogSigmoid : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) { return -softplus(-x); }
+  SHEAF_GRADIENT(logsigmoid_grad, first)(V g, V x) { return g * logistic(-x); }
+};
+
+struct LogAddExp : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V a, V b) { return larger(a, b) + softplus(-abs(select(a == b, V(0), a - b))); }
+  static constexpr GradientRules gradients = {{MapOp::logaddexp_grad, {grad, first, second}},
+                                              {MapOp::logaddexp_grad, {grad, second, first}}};
+  SHEAF_FORMULA(by_first)(V g, V a, V b) {
+    return g * select(a == b, select(a == V(-INFINITY), V(0), V(0.5)), logistic(a - b));
+  }
 };
 
 // Selection
@@ -433,6 +534,11 @@ struct Where : MapFunctor<3, Domain::any> {
       {}, {MapOp::where, {first, grad, zero}}, {MapOp::where, {first, zero, grad}}};
 };
 
+struct NanToNum : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V x, V nan, V limit) { return select(x != x, nan, Clamp::value(x, -limit, limit)); }
+  SHEAF_GRADIENT(nan_to_num_grad, first)(V g, V x) { return select(abs(x) < V(INFINITY), g, V(0)); }
+};
+
 // Tests
 
 struct Eq : MapFunctor<2, Domain::test> {
@@ -467,6 +573,10 @@ struct LogicalOr : MapFunctor<2, Domain::test> {
   SHEAF_VALUE(V a, V b) { return indicator<V>(a != V(0) || b != V(0)); }
 };
 
+struct LogicalXor : MapFunctor<2, Domain::test> {
+  SHEAF_VALUE(V a, V b) { return Ne::value(Ne::value(a, V(0)), Ne::value(b, V(0))); }
+};
+
 struct LogicalNot : MapFunctor<1, Domain::test> {
   SHEAF_VALUE(V x) { return indicator<V>(x == V(0)); }
 };
@@ -479,7 +589,46 @@ struct IsFinite : MapFunctor<1, Domain::test> {
   SHEAF_VALUE(V x) { return indicator<V>(x * V(0) == V(0)); }
 };
 
+struct IsInf : MapFunctor<1, Domain::test> {
+  SHEAF_VALUE(V x) { return indicator<V>(x == x && x * V(0) != V(0)); }
+};
+
+/// The gradient of a standard deviation, from an element's own deviation.
+struct DeviationGrad : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V g, V own, V standard, V divisor) { return times(g / divisor, settled(own, own / standard)); }
+};
+
+// Losses
+
+/// The Huber loss of an error, times a factor.
+struct Huber : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V error, V threshold, V factor) {
+    const V clipped = Clamp::value(error, -threshold, threshold);
+    return clipped * factor * (error - V(0.5) * clipped);
+  }
+  SHEAF_GRADIENT(huber_grad, first, second, third)(V g, V error, V threshold, V factor) {
+    return g * (Clamp::value(error, -threshold, threshold) * factor);
+  }
+};
+
+struct BinaryCrossEntropy : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V logit, V label) { return softplus(-abs(logit)) + times(logit, indicator<V>(logit > V(0)) - label); }
+  static constexpr GradientRules gradients = {{MapOp::logit_grad, {grad, first, second}},
+                                              {MapOp::label_grad, {grad, first}}};
+  SHEAF_FORMULA(by_first)(V g, V logit, V label) {
+    // From the smaller chance, so that a confident and right answer keeps its small gradient.
+    const V other = logistic(-abs(logit));
+    return g * select(logit > V(0), (V(1) - label) - other, other - label);
+  }
+  SHEAF_FORMULA(by_second)(V g, V logit) { return -g * logit; }
+};
+
 // Distributions
+
+/// In a race of exponential clocks, the first to ring are a sample without replacement. They have the largest keys.
+struct RaceKey : MapFunctor<2, Domain::real> {
+  SHEAF_VALUE(V weight, V uniform) { return select(weight > V(0), weight / -log1p(-uniform), V(-1)); }
+};
 
 /// `x - peak`, where `peak` is the largest of a row. A row that is all masked stays so, and infinite logits tie.
 struct BelowPeak : MapFunctor<2, Domain::real> {
@@ -494,7 +643,7 @@ struct LogRatio : MapFunctor<2, Domain::real> {
     if (in_all_lanes(is_usual)) return log(ratio);
     return select(is_usual, log(ratio), log(a) - log(b));
   }
-  static constexpr GradientRules gradients = {{MapOp::log_grad, {grad, first}},
+  static constexpr GradientRules gradients = {{MapOp::numerator_grad, {grad, first}},
                                               {MapOp::log_ratio_grad, {grad, second}}};
   SHEAF_FORMULA(by_second)(V g, V b) { return -g / b; }
 };

@@ -11,7 +11,8 @@
   X(NormalSample, normal_sample) X(NormalSampleGrad, normal_sample_grad)                                            \
   X(TanhNormalSample, tanh_normal_sample) X(TanhNormalSampleGrad, tanh_normal_sample_grad)                          \
   X(TanhNormalLogProb, tanh_normal_log_prob) X(TanhNormalLogProbGrad, tanh_normal_log_prob_grad)                    \
-  X(Standardize, standardize)
+  X(Standardize, standardize) X(MergeMoments, merge_moments) X(CheckedWeight, checked_weight)                      \
+  X(MaximumGrads, maximum_grad) X(NormalLogProbGrads, normal_log_prob_grad)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -30,6 +31,7 @@ enum class sheaf::detail::FusedOp : std::uint8_t { SHEAF_FUSED_OPS(SHEAF_ENUMERA
 namespace sheaf::detail::SHEAF_TARGET {
 
 // Recurrent cells. A gradient works the activations out again, which costs less than storing and loading them.
+// A cell also takes whether its state is reset before the next step, and gives that step's state.
 
 /// From the input, forget, cell and output gates, and c.
 template <class V>
@@ -44,20 +46,22 @@ struct LstmStep {
   V i, f, g, o, c, tanh_c;
 };
 
-/// Gives h and c.
+/// Gives the output, h and c.
 struct LstmCell {
-  SHEAF_APPLY(2, 5) {
+  SHEAF_APPLY(3, 6) {
     const LstmStep<V> step(in);
     out[0] = step.o * step.tanh_c;
-    out[1] = step.c;
+    out[1] = Where::value(in[5], V(0), out[0]);
+    out[2] = Where::value(in[5], V(0), step.c);
   }
 };
 
-/// Also takes the gradients of h and c, and gives those of the five inputs.
+/// Also takes the gradients of those three, and gives those of the gates and c.
 struct LstmCellGrad {
-  SHEAF_APPLY(5, 7) {
+  SHEAF_APPLY(5, 9) {
     const LstmStep<V> step(in);
-    const V dh = in[5], dc = in[6] + Tanh::by_first(dh * step.o, step.tanh_c);
+    const V dh = in[6] + Where::value(in[5], V(0), in[7]);
+    const V dc = Where::value(in[5], V(0), in[8]) + Tanh::by_first(dh * step.o, step.tanh_c);
     out[0] = Sigmoid::by_first(dc * step.g, step.i);
     out[1] = Sigmoid::by_first(dc * in[4], step.f);
     out[2] = Tanh::by_first(dc * step.i, step.g);
@@ -74,18 +78,20 @@ struct GruStep {
   V r, z, n;
 };
 
+/// Gives the output and h.
 struct GruCell {
-  SHEAF_APPLY(1, 7) {
+  SHEAF_APPLY(2, 8) {
     const GruStep<V> step(in);
     out[0] = step.n + step.z * (in[6] - step.n);
+    out[1] = Where::value(in[7], V(0), out[0]);
   }
 };
 
-/// Also takes the result's gradient, and gives those of the seven inputs.
+/// Also takes the gradients of those two, and gives those of the gates and h.
 struct GruCellGrad {
-  SHEAF_APPLY(7, 8) {
+  SHEAF_APPLY(7, 10) {
     const GruStep<V> step(in);
-    const V dh = in[7], dn = Tanh::by_first(dh * (V(1) - step.z), step.n);
+    const V dh = in[8] + Where::value(in[7], V(0), in[9]), dn = Tanh::by_first(dh * (V(1) - step.z), step.n);
     out[0] = out[3] = Sigmoid::by_first(dn * in[5], step.r);
     out[1] = out[4] = Sigmoid::by_first(dh * (in[6] - step.n), step.z);
     out[2] = dn;
@@ -94,9 +100,44 @@ struct GruCellGrad {
   }
 };
 
+// Two gradients of one element-wise op, from the result's gradient and the inputs
+
+struct MaximumGrads {
+  SHEAF_APPLY(2, 3) {
+    out[0] = LargerGrad::value(in[0], in[1], in[2]);
+    out[1] = LargerGrad::value(in[0], in[2], in[1]);
+  }
+};
+
+/// Those of loc and scale.
+struct NormalLogProbGrads {
+  SHEAF_APPLY(2, 4) {
+    out[0] = evaluate<BySecond<NormalLogProb>>(in);
+    out[1] = evaluate<ByThird<NormalLogProb>>(in);
+  }
+};
+
+// Statistics
+
 /// From x, the mean, the variance and epsilon. With a mean of 0, it is its own gradient.
 struct Standardize {
   SHEAF_APPLY(1, 4) { out[0] = (in[0] - in[1]) / sqrt(in[2] + in[3]); }
+};
+
+/// Chan, Golub and LeVeque's rule for two samples together. From the mean, the variance and the size of each.
+struct MergeMoments {
+  SHEAF_APPLY(2, 6) {
+    const V shift = in[3] - in[0], share = in[5] / (in[2] + in[5]);
+    out[0] = in[0] + shift * share;
+    out[1] = Lerp::value(in[1], in[4], share) + shift * shift * share * (V(1) - share);
+  }
+};
+
+/// From a weight to draw by, and whether only its sign is wanted. NaN if it is negative or not finite.
+struct CheckedWeight {
+  SHEAF_APPLY(1, 2) {
+    out[0] = select(in[0] >= V(0) && in[0] < V(INFINITY), Where::value(in[1], Sign::value(in[0]), in[0]), V(NAN));
+  }
 };
 
 // Samples with their log-probabilities

@@ -6,8 +6,10 @@
 // CPU. So it never branches on a value, and it writes a fractional constant as `V(0.5)`. Besides the arithmetic and
 // comparison operators, and `&&`, `||` and `!` on their results, it may call:
 //
-//   for any V   select(condition, a, b)  abs  floor  ceil  round  pow  floor_divide  remainder
-//   for reals   sqrt  exp  expm1  log  log1p  log2  log10  tanh  softplus  sin  cos  atan2  erf  erfc  sin_cos_turns
+//   for any V      select(condition, a, b)  greater_of  lesser_of  abs  floor  ceil  round  pow
+//   for integers   floor_divide  remainder
+//   for reals      sqrt  exp  expm1  log  log1p  log2  log10  tanh  softplus  erf  erfc  gaussian  fmod
+//                  sin  cos  tan  atan2  sin_cos_turns
 //
 // The one branch allowed is a short cut past work that is rarely needed: `if (in_all_lanes(condition)) return ...`. It
 // must give what the long way would.

@@ -14,5 +14,6 @@
 #include "core/kernels/box_muller-inl.h"
 #include "core/kernels/fused-inl.h"
 #include "core/kernels/reductions-inl.h"
+#include "core/kernels/rows-inl.h"
 #include "core/kernels/scale_mappings-inl.h"
 #undef SHEAF_TARGET

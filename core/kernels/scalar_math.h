@@ -10,8 +10,8 @@
 
 namespace sheaf::detail::scalar_math {
 
-using std::atan2, std::ceil, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::floor, std::log, std::log10,
-    std::log1p, std::log2, std::pow, std::sin, std::sqrt, std::tanh;
+using std::atan2, std::ceil, std::cos, std::erf, std::erfc, std::exp, std::expm1, std::floor, std::fmod, std::log,
+    std::log10, std::log1p, std::log2, std::pow, std::sin, std::sqrt, std::tan, std::tanh;
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T>;
@@ -19,6 +19,17 @@ concept Plain = std::is_arithmetic_v<T>;
 template <Plain T>
 SHEAF_INLINE T select(bool condition, T a, T b) {
   return condition ? a : b;
+}
+
+/// These two give `b` if either is NaN.
+template <Plain T>
+SHEAF_INLINE T greater_of(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <Plain T>
+SHEAF_INLINE T lesser_of(T a, T b) {
+  return a < b ? a : b;
 }
 
 SHEAF_INLINE bool in_all_lanes(bool condition) { return condition; }
@@ -65,22 +76,13 @@ SHEAF_INLINE T round(T x) {
 }
 
 template <std::floating_point T>
-SHEAF_INLINE T remainder(T a, T b) {
-  const T rest = std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-// By way of the exact remainder: floor(1 / 0.1) is 10, where the true quotient is just under it.
-template <std::floating_point T>
-SHEAF_INLINE T floor_divide(T a, T b) {
-  if (b == 0) return a / b;
-  const T rest = std::fmod(a, b);
-  return std::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? T(1) : T(0));
-}
-
-template <std::floating_point T>
 SHEAF_INLINE T softplus(T x) {
   return (x > 0 ? x : T(0)) + std::log1p(std::exp(-std::fabs(x)));
+}
+
+template <std::floating_point T>
+SHEAF_INLINE T gaussian(T x) {
+  return std::exp(-x * x);
 }
 
 /// The sine and cosine of `2 pi turns`, for `turns` in [0, 1).

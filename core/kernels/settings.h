@@ -6,9 +6,17 @@
 
 namespace sheaf::detail {
 
-/// The functors of elementwise-inl.h, and those of fused-inl.h.
+/// The functors of elementwise-inl.h, fused-inl.h and rows-inl.h.
 enum class MapOp : std::uint8_t;
 enum class FusedOp : std::uint8_t;
+enum class RowOp : std::uint8_t;
+
+/// How many operands of each kind a row functor has, in their order. The second and the last have one value for a row.
+struct RowOperands {
+  static constexpr int most = 8;
+
+  int outputs = 0, row_outputs = 0, inputs = 0, row_inputs = 0;
+};
 
 /// The first four are the functors of reductions-inl.h.
 enum class ReduceOp : std::uint8_t { sum, sum_squares, max, min, argmax, argmin };

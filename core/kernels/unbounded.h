@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/kernels/portable.h"
+#include "core/kernels/convert.h"
 
 namespace sheaf::detail {
 
@@ -18,11 +18,18 @@ struct Unbounded {
     return {fraction, exponent + more};
   }
 
+  /// Every f32 is a usual number.
+  static SHEAF_INLINE Unbounded of_element(float x) { return {x}; }
+  static SHEAF_INLINE Unbounded of_element(double x) { return of(x); }
+
   /// Over `2^unit`.
   SHEAF_INLINE double value(std::int64_t unit = 0) const {
     const std::int64_t shift = exponent - unit;
-    return shift == 0 ? fraction
-                      : std::ldexp(fraction, static_cast<int>(shift < -2000 ? -2000 : (shift > 2000 ? 2000 : shift)));
+    if (shift == 0) return fraction;
+    if (shift < -1500 && std::fabs(fraction) < INFINITY) return fraction * 0;
+    // Three exact steps, which is far quicker than ldexp and reaches past both ends of the range.
+    const std::int64_t whole = shift < -2000 ? -2000 : (shift > 2000 ? 2000 : shift), third = whole / 3;
+    return fraction * power_of_two(third) * power_of_two(third) * power_of_two(whole - 2 * third);
   }
 
   SHEAF_INLINE Unbounded operator*(Unbounded other) const {
@@ -38,8 +45,10 @@ struct Unbounded {
     return of(value(unit) + other.value(unit), unit);
   }
 
+  static SHEAF_INLINE double power_of_two(std::int64_t n) { return bits_as<double>((n + 1023) << 52); }
+
   double fraction;
-  std::int64_t exponent;
+  std::int64_t exponent = 0;
 };
 
 }  // namespace sheaf::detail

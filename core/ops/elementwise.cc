@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/base/fail.h"
 #include "core/ops/checks.h"
@@ -37,18 +38,25 @@ Scalar as_element_of(const Tensor& x, Scalar value) {
   return is_floating_point(x.dtype()) ? value : Scalar(value.as<std::int64_t>());
 }
 
+/// For an op whose input may be changed in place before the backward pass.
+Tensor free_to_change(const Tensor& x) { return wants_grad(x) ? clone(x) : x; }
+
 }  // namespace
 
 Tensor pow(const Operand& base, const Operand& exponent) {
   if (base.tensor() != nullptr && exponent.tensor() == nullptr) {
     const Tensor& x = *base.tensor();
     const auto power = exponent.number().as<double>();
-    // The general power is far slower than these.
+    // The general power is slower than these.
     if (is_floating_point(x.dtype())) {
+      if (power == 0) return map(MapOp::zeroth_power, {x});
+      if (power == 1) return clone(x);
       if (power == 2) return square(x);
+      if (power == 3) return map(MapOp::third_power, {x});
       if (power == 0.5) return sqrt(x);
       if (power == -0.5) return rsqrt(x);
       if (power == -1) return reciprocal(x);
+      if (power == -2) return map(MapOp::inverse_square, {x});
     } else if (power < 0 && exponent.number().dtype() != DType::f64) {
       fail("pow: an integer tensor has no negative integer power, got {}; convert it with to()", power);
     }
@@ -70,16 +78,11 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   return map(MapOp::where, {require_bool("where", condition), a, b});
 }
 
-Tensor tan(const Tensor& x) { return sin(x) / cos(x); }
-Tensor atan(const Tensor& x) { return atan2(x, 1); }
-Tensor trunc(const Tensor& x) { return where(x < 0, ceil(x), floor(x)); }
-Tensor logsigmoid(const Tensor& x) { return -softplus(x * -1.0); }
+Tensor logsigmoid(const Tensor& x) { return map(MapOp::logsigmoid, {free_to_change(x)}); }
+
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
-  // `where` gives each the shape, the type and the device that they have in common.
-  return logsumexp(stack({map(MapOp::where, {true, a, b}), map(MapOp::where, {false, a, b})}), 0);
+  return map(MapOp::logaddexp, {free_to_change(a), free_to_change(b)});
 }
-Tensor isinf(const Tensor& x) { return ~(isfinite(x) | isnan(x)); }
-Tensor logical_xor(const Operand& a, const Operand& b) { return ne(ne(a, 0), ne(b, 0)); }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
   return where(require_bool("masked_fill", mask), as_element_of(x, value), x);
@@ -90,7 +93,7 @@ Tensor nan_to_num(const Tensor& x, double nan) {
   constexpr double largest[] = {65504, 0x1.fep127, std::numeric_limits<float>::max(),
                                 std::numeric_limits<double>::max()};
   const double limit = largest[static_cast<int>(x.dtype()) - static_cast<int>(DType::f16)];
-  return where(isnan(x), nan, clamp(x, -limit, limit));
+  return map(MapOp::nan_to_num, {x, nan, limit});
 }
 
 Tensor operator^(const Tensor& a, const Tensor& b) {

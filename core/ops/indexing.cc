@@ -2,6 +2,7 @@
 
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/ops/subscript.h"
@@ -36,7 +37,7 @@ Tensor values_for(const Operand& values, const TensorImpl& target, const Shape& 
 }
 
 /// The places that `gather` reads.
-Selection selection_along(const char* op, const TensorImpl& base, int dim, const Tensor& index) {
+Selection selection_along(const char* op, IndexMode mode, const TensorImpl& base, int dim, const Tensor& index) {
   const int axis = wrap_dim(op, dim, base.rank());
   const Shape shape = index.shape();
   Shape walks;
@@ -47,7 +48,7 @@ Selection selection_along(const char* op, const TensorImpl& base, int dim, const
     }
     walks.push_back(i == axis ? -1 : i);
   }
-  Selection selection(op, shape, walks);
+  Selection selection(op, mode, shape, walks);
   selection.choose(base, axis, index);
   return selection;
 }
@@ -70,7 +71,7 @@ Tensor scatter_in_place(const char* op, IndexMode mode, const Tensor& x, int dim
   const TensorImpl& self = impl(x);
   const bool is_recorded = check_writable(op, self, source.tensor() != nullptr && wants_grad(*source.tensor()));
   const Tensor target = with_an_axis(detached_alias(self));
-  const Selection selection = selection_along(op, impl(target), dim, with_an_axis(index));
+  const Selection selection = selection_along(op, mode, impl(target), dim, with_an_axis(index));
   const Tensor values = source_for(op, source, self, selection.shape());
   selection.run(mode, impl(values), impl(target));
   if (is_recorded) selection.record_write(mode, x, {target.shape(), contiguous_strides(target.shape())}, values);
@@ -102,7 +103,7 @@ Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& valu
     accumulate ? viewed.add_(source) : viewed.copy_(source);
     return *this;
   }
-  const Selection selection = subscript.selection(impl(viewed));
+  const Selection selection = subscript.selection(impl(viewed), mode);
   const Tensor source = values_for(values, self, selection.shape());
   selection.run(mode, impl(source), impl(viewed));
   if (is_recorded) selection.record_write(mode, *this, on_contiguous("index_put_", self, subscript, indices), source);
@@ -119,14 +120,14 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
     walks.push_back(i == axis ? -1 : i);
     aligned.push_back(i == axis ? index.numel() : 1);
   }
-  Selection selection("index_select", with_size(base.shape, axis, index.numel()), walks);
+  Selection selection("index_select", IndexMode::read, with_size(base.shape, axis, index.numel()), walks);
   selection.choose(base, axis, view(index, aligned));
   return selection.read(x);
 }
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   const Tensor base = with_an_axis(x),
-               result = selection_along("gather", impl(base), dim, with_an_axis(index)).read(base);
+               result = selection_along("gather", IndexMode::read, impl(base), dim, with_an_axis(index)).read(base);
   return index.dim() > 0 ? result : squeeze(result);
 }
 
@@ -156,11 +157,22 @@ Tensor one_hot(const Tensor& classes, std::int64_t num_classes) {
 Tensor flip(const Tensor& x, const Dims& dims) {
   if (dims.list().empty()) fail("flip: needs at least one axis");
   if (x.dim() == 0) return squeeze(flip(with_an_axis(x), dims));
-  Tensor result = x;
+  const TensorImpl& source = impl(x);
+  Layout backwards(source);
   for (const std::int64_t dim : dims.list()) {
     const int axis = wrap_dim("flip", dim, x.dim());
-    result = index_select(result, axis, arange(x.size(axis) - 1, -1, -1, {.device = x.device()}));
+    backwards.offset += (source.shape[axis] - 1) * backwards.strides[axis];
+    backwards.strides[axis] *= -1;
   }
+  Tensor result = empty_like(x);
+  if (source.numel > 0) {
+    Map job{MapOp::copy, compute_type(source.dtype), Loop(source.device, source.shape)};
+    impl(result).add_to(job.loop);
+    job.loop.add(source.address(backwards.offset), source.dtype, backwards.strides);
+    job.loop.simplify();
+    submit(job);
+  }
+  if (wants_grad(x)) record("flip", result, {x}, [dims](Backward& pass) { pass.give(0, flip(pass.grad(), dims)); });
   return result;
 }
 

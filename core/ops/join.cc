@@ -155,21 +155,25 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
   }
   Tensor result = x;
   while (result.dim() < repeats.size()) result = unsqueeze(result, 0);
-  for (int axis = 0; axis < repeats.size(); ++axis) {
+  // The last copy is the largest, and so gets the longest runs.
+  for (int axis = repeats.size() - 1; axis >= 0; --axis) {
     const Shape shape = result.shape();
     const std::int64_t before = axes_between(shape, 0, axis).numel(),
                        rest = axes_between(shape, axis, shape.size()).numel();
     const Tensor tiles = expand(reshape(result, {before, 1, rest}), {before, repeats[axis], rest});
     result = reshape(tiles, with_size(shape, axis, shape[axis] * repeats[axis]));
   }
-  return clone(result);
+  return impl(result).is_contiguous && impl(result).storage.get() != impl(x).storage.get() ? result : clone(result);
 }
 
 Tensor repeat_interleave(const Tensor& x, std::int64_t repeats, int dim) {
   const int axis = wrap_dim("repeat_interleave", dim, x.dim());
   if (repeats < 0) fail("repeat_interleave: the count cannot be negative, got {}", repeats);
-  return index_select(x, axis,
-                      floor_divide(arange(Shape{x.size(axis), repeats}.numel(), {.device = x.device()}), repeats));
+  const Shape shape = x.shape();
+  const std::int64_t through = axes_between(shape, 0, axis + 1).numel(),
+                     rest = axes_between(shape, axis + 1, shape.size()).numel();
+  const Tensor copies = clone(expand(reshape(x, {through, 1, rest}), {through, repeats, rest}));
+  return view(copies, with_size(shape, axis, Shape{shape[axis], repeats}.numel()));
 }
 
 Tensor roll(const Tensor& x, std::int64_t shift, int dim) {

@@ -8,6 +8,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
+#include "core/ops/reduce.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -100,19 +101,6 @@ Tensor before_activation(const Tensor& grad, const Tensor& result, Activation ac
   return is_exclusive(impl(grad)) ? map_in_place("linear", op, {grad, result}) : map(op, {grad, result});
 }
 
-/// Sums the rows straight into the bias's gradient where it can.
-void give_bias_gradient(Backward& pass, int input, const Tensor& grad) {
-  const TensorImpl& rows = impl(grad);
-  if (!rows.is_contiguous || rows.numel == 0) return pass.give(input, grad);
-  pass.produce(input, [&](const Tensor& out, bool add) {
-    const Tensor sums = add ? empty_like(out) : out;
-    const std::int64_t width = rows.shape.back();
-    submit(Reduce{ReduceOp::sum, rows.device, rows.address(), rows.dtype, address_of(sums), rows.dtype, 1,
-                  rows.numel / width, width});
-    if (add) out.add_(sums);
-  });
-}
-
 void check_factors(const char* op, const TensorImpl& a, const TensorImpl& b) {
   require_same_device(op, a, b);
   require_floating_point(op, a.dtype);
@@ -138,6 +126,10 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
 }
 
 }  // namespace
+
+void detail::multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add, const Tensor& bias) {
+  multiply(out, Factor::rows_of(a), Factor::rows_of(b), add, bias);
+}
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return activated_linear(x, weight, bias, Activation::none);
@@ -172,7 +164,7 @@ Tensor detail::activated_linear(const Tensor& x, const Tensor& weight, const Ten
            pass.produce(0, [&](const Tensor& out, bool add) { multiply(out, grad, Factor::rows_of(matrix), add); });
            pass.produce(
                1, [&](const Tensor& out, bool add) { multiply(out, grad.transposed(), Factor::rows_of(input), add); });
-           give_bias_gradient(pass, 2, inner);
+           if (pass.needs(2)) give_column_sums(pass, 2, inner);
          });
   return result;
 }

@@ -136,23 +136,43 @@ struct MapRule {
   std::array<SavedOperand, Slots> kept = {};
 
   void operator()(Backward& pass) const {
-    for (int i = 0; i < inputs; ++i) {
-      if (pass.needs(i)) pass.give(i, gradient(pass, i));
+    const int alone = inputs - (give_last_two(pass) ? 2 : 0);
+    for (int i = 0; i < alone; ++i) {
+      if (pass.needs(i)) give(pass, i);
     }
   }
 
-  Tensor gradient(const Backward& pass, int input) const {
+  Operand source(const Backward& pass, Source which) const {
+    if (const int slot = slot_of(which); Slots > 0 && slot >= 0) return pass.unpack(kept.data()[slot]);
+    return which == Source::grad ? Operand(pass.grad()) : Operand(0);
+  }
+
+  void give(Backward& pass, int input) const {
     const GradientRule& rule = traits_of(op).gradients[input];
-    if (rule.from[0] == Source::unused) return zeros_like(pass.grad());
-    if (rule.op == MapOp::copy) return pass.grad();
+    if (rule.from[0] == Source::unused) return pass.give(input, zeros_like(pass.grad()));
+    if (rule.op == MapOp::copy) return pass.give(input, pass.grad());
     std::array<Operand, max_map_inputs> arguments = {0, 0, 0, 0};
     std::size_t count = 0;
-    for (; count < arguments.size() && rule.from[count] != Source::unused; ++count) {
-      if (rule.from[count] == Source::grad) arguments[count] = pass.grad();
-      if (const int slot = slot_of(rule.from[count]); Slots > 0 && slot >= 0)
-        arguments[count] = pass.unpack(kept.data()[slot]);
-    }
-    return map_span(rule.op, {arguments.data(), count});
+    for (; count < arguments.size() && rule.from[count] != Source::unused; ++count)
+      arguments[count] = source(pass, rule.from[count]);
+    const auto add_to = [&](const Tensor& total) { map_in_place("backward", MapOp::add_weighed, {total, arguments[0], arguments[1]}); };
+    if (rule.op != MapOp::weigh || !pass.add_to_leaf(input, add_to)) pass.give(input, map_span(rule.op, {arguments.data(), count}));
+  }
+
+  /// In one kernel, if the op has one for that and both are needed.
+  bool give_last_two(Backward& pass) const {
+    const bool is_normal = op == MapOp::normal_log_prob;
+    if (!is_normal && op != MapOp::maximum && op != MapOp::minimum) return false;
+    if (!pass.needs(inputs - 2) || !pass.needs(inputs - 1)) return false;
+    const Operand g = pass.grad(), a = source(pass, Source::first), b = source(pass, Source::second);
+    Tensor first = empty_like(pass.grad()), second = empty_like(first);
+    if (is_normal)
+      run_fused(FusedOp::normal_log_prob_grad, {first, second}, {g, a, b, source(pass, Source::third)});
+    else
+      run_fused(FusedOp::maximum_grad, {first, second}, {g, op == MapOp::maximum ? a : b, op == MapOp::maximum ? b : a});
+    pass.give(inputs - 2, std::move(first));
+    pass.give(inputs - 1, std::move(second));
+    return true;
   }
 };
 
@@ -258,12 +278,11 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op
 
 Tensor widened(const Tensor& x) { return is_floating_point(x.dtype()) ? to(x, compute_type(x.dtype())) : x; }
 
-void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {
+void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs,
+               DType at_least) {
   const TensorImpl& first = impl(*outputs.begin());
   if (first.numel == 0) return;
-  // Running statistics are f64, and may not survive rounding.
-  const DType compute = op == FusedOp::standardize ? DType::f64 : compute_type(first.dtype);
-  Fused job{op, static_cast<int>(outputs.size()), compute, Loop(first.device, first.shape)};
+  Fused job{op, static_cast<int>(outputs.size()), std::max(first.dtype, at_least), Loop(first.device, first.shape)};
   for (const Tensor& output : outputs) impl(output).add_to(job.loop);
   for (const Operand& input : inputs) {
     const Tensor* tensor = input.tensor();

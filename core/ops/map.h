@@ -15,6 +15,9 @@ Tensor map(MapOp op, std::initializer_list<Operand> inputs);
 /// `a * b`, but 0 wherever either is, even if the other is infinite.
 inline Tensor weigh(const Operand& a, const Operand& b) { return map(MapOp::weigh, {a, b}); }
 
+/// `a / b`, but 0 wherever `a` is.
+inline Tensor share_of(const Operand& a, const Operand& b) { return map(MapOp::numerator_grad, {a, b}); }
+
 /// A half in f32, and any other tensor as it is.
 Tensor widened(const Tensor& x);
 
@@ -30,8 +33,10 @@ DType result_type(std::span<const Operand> operands);
 // These check nothing and record nothing.
 
 /// Runs a functor of fused-inl.h. The outputs have one shape, to which the inputs broadcast, and one device, as do the
-/// inputs with axes. An undefined input, such as an absent gradient, reads as 0.
-void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs);
+/// inputs with axes. An undefined input, such as an absent gradient, reads as 0. It computes in the wider of the
+/// first output's type and `at_least`.
+void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs,
+               DType at_least = DType::f32);
 
 /// Converts, broadcasts and crosses devices as needed. The two must not overlap.
 void copy_elements(const TensorImpl& to, const TensorImpl& from);

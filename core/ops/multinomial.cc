@@ -1,7 +1,7 @@
-#include <bit>
-
 #include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
+#include "core/ops/map.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 #include "sheaf/random.h"
@@ -12,22 +12,17 @@ using namespace detail;
 
 namespace {
 
-void require_valid(const Tensor& weights, std::int64_t positives) {
-  constexpr const char* rule =
-      "multinomial: each row's weights must be finite, not negative, and enough of them positive";
-  const Tensor is_bad = any(any(~isfinite(weights) | (weights < 0), -1) | (sum(weights > 0, -1) < positives));
-  check_bounds(rule, to(is_bad, DType::i32), 0, 0, "{0} (at least {3})", positives);
+/// Each row's total is NaN if any of its weights is bad.
+void require_totals(const Tensor& totals, std::int64_t least) {
+  check_bounds("multinomial: each row's weights must be finite, not negative, and enough of them positive", totals,
+               least, INT64_MAX, "{0} (at least {3})", least);
 }
 
-/// For each target, how many of its row's ascending `sums` are at most that: a binary search, one bit at a time.
-Tensor search(const Tensor& sums, const Tensor& targets) {
-  const std::int64_t last = sums.size(-1) - 1;
-  Tensor found = zeros_like(targets, {.dtype = DType::i64});
-  for (auto step = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(last))); step > 0; step /= 2) {
-    const Tensor next = clamp_max(found + step, last);
-    found = where(gather(sums, -1, next - 1) <= targets, next, found);
-  }
-  return found;
+/// In f64. With `counts`, each that is positive gives 1.
+Tensor checked_weights(const Tensor& weights, bool counts) {
+  const Tensor result = empty_like(weights, {.dtype = DType::f64});
+  run_fused(FusedOp::checked_weight, {result}, {weights, counts});
+  return result;
 }
 
 }  // namespace
@@ -41,14 +36,21 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
          weights.size(-1));
   }
   const NoGrad no_grad;
-  const Tensor wide = to(weights, DType::f64);
-  require_valid(wide, options.replacement ? 1 : num_samples);
-  const RandomOptions uniform = {DType::f64, wide.device(), false, options.generator};
-  // A race of exponential clocks: the first to ring are a sample without replacement.
-  if (!options.replacement)
-    return topk(where(wide > 0, wide / -log1p(-rand(wide.shape(), uniform)), -1), num_samples).indices;
-  const Tensor sums = cumsum(wide, -1);
-  return search(sums, rand(with_size(wide.shape(), wide.dim() - 1, num_samples), uniform) * narrow(sums, -1, -1, 1));
+  const RandomOptions uniform = {DType::f64, weights.device(), false, options.generator};
+  if (!options.replacement) {
+    require_totals(sum(checked_weights(weights, true), -1), num_samples);
+    const Tensor keys = map(MapOp::race_key, {weights, rand(weights.shape(), uniform)});
+    return num_samples == 1 ? argmax(keys, -1, {.keepdim = true}) : topk(keys, num_samples).indices;
+  }
+  const Tensor sums = cumsum(checked_weights(weights, false), -1);
+  require_totals(select(sums, -1, -1), 1);
+  const Tensor shares = rand(with_size(weights.shape(), weights.dim() - 1, num_samples), uniform);
+  Tensor positions = empty_like(shares, {.dtype = DType::i64});
+  if (positions.numel() > 0) {
+    submit(Search{sums.device(), address_of(sums), address_of(shares), address_of(positions),
+                  shares.numel() / num_samples, sums.size(-1), num_samples});
+  }
+  return positions;
 }
 
 }  // namespace sheaf

@@ -16,11 +16,12 @@ std::optional<Rows> Rows::of_strided(const TensorImpl& x, int row_axes) {
   return Rows{rows.count, rows.step * size, rows.bytes * size};
 }
 
-void RowCopier::choose(const Tensor& positions, std::int64_t size) {
+void RowCopier::choose(const Tensor& positions, std::int64_t size, bool scatters) {
   if (positions.is_same(positions_)) return;
   flush();
   positions_ = positions;
   size_ = size;
+  scatters_ = scatters;
 }
 
 void RowCopier::start(Device device) {
@@ -31,7 +32,7 @@ void RowCopier::start(Device device) {
 
 void RowCopier::flush() {
   if (copies_.empty()) return;
-  submit(RowCopies{op_, device_, copies_, address_of(positions_), size_});
+  submit(RowCopies{op_, device_, copies_, address_of(positions_), size_, scatters_});
   copies_.clear();
 }
 

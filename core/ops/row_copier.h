@@ -25,9 +25,9 @@ class RowCopier {
  public:
   explicit RowCopier(const char* op) : op_(op) {}
 
-  /// Has the copies that follow read these rows out of `size`. The positions are contiguous i64 on their
-  /// device, and have passed `check_positions`.
-  void choose(const Tensor& positions, std::int64_t size);
+  /// Has the copies that follow read or, with `scatters`, write these rows out of `size`. The positions are contiguous
+  /// i64 on their device, and have passed `check_positions`.
+  void choose(const Tensor& positions, std::int64_t size, bool scatters = false);
   void add(Device device, const RowCopy& copy) {
     if (copy.rows == 0 || copy.bytes == 0) return;
     if (device != device_ || copies_.size() == copies_.capacity()) start(device);
@@ -42,6 +42,7 @@ class RowCopier {
   Device device_;
   Tensor positions_;
   std::int64_t size_ = 0;
+  bool scatters_ = false;
   PoolVector<RowCopy> copies_;
 };
 

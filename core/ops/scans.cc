@@ -1,7 +1,5 @@
 #include "sheaf/ops/scans.h"
 
-#include <cmath>
-
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
@@ -20,26 +18,13 @@ Shape lines_along(const Shape& shape, int axis) {
   return {axes_between(shape, 0, axis).numel(), shape[axis], axes_between(shape, axis + 1, shape.size()).numel()};
 }
 
-Tensor sums_in_order(const Tensor& lines) {
-  const Tensor in = contiguous(lines);
-  Tensor out = empty_like(in);
+/// Records nothing.
+Tensor running_sums(const Tensor& x, const Shape& lines, bool starts_at_end) {
+  const Tensor in = contiguous(to(detach(x), compute_type(x.dtype()))), out = empty_like(in);
   if (in.numel() > 0)
-    submit(Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), in.size(0), in.size(1), in.size(2)});
-  return out;
-}
-
-/// `lines` is [outer, length, inner]. A long line goes in blocks, each then raised by the total of those before it.
-/// That keeps a GPU busy and, unlike CUB's scan, gives the same sums on every run. With two levels and no more, a block
-/// starts exactly where the last one ended, so the sums of positive terms never fall.
-Tensor running_sums(const Tensor& lines) {
-  const std::int64_t outer = lines.size(0), length = lines.size(1), inner = lines.size(2);
-  if (length <= 1024) return sums_in_order(lines);
-  const auto block = static_cast<std::int64_t>(std::sqrt(length)), blocks = (length + block - 1) / block;
-  const DType wide = is_floating_point(lines.dtype()) ? DType::f64 : DType::i64;
-  const Tensor padded = cat({lines, zeros({outer, blocks * block - length, inner}, {wide, lines.device()})}, 1);
-  const Tensor sums = view(sums_in_order(view(padded, {outer * blocks, block, inner})), {outer, blocks, block, inner});
-  narrow(sums, 1, 1, blocks - 1) += unsqueeze(sums_in_order(select(narrow(sums, 1, 0, blocks - 1), 2, -1)), 2);
-  return contiguous(narrow(view(sums, padded.shape()), 1, 0, length));
+    submit(
+        Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), lines[0], lines[1], lines[2], starts_at_end});
+  return to(out, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
 }
 
 /// The running products of a contiguous `x` or, given theirs, its gradient.
@@ -55,15 +40,10 @@ Tensor running_products(const Tensor& x, const Shape& lines, const Tensor& grad 
 }  // namespace
 
 Tensor cumsum(const Tensor& x, int dim) {
-  const Shape shape = x.dim() == 0 ? Shape{1} : x.shape();
-  const int axis = wrap_dim("cumsum", dim, shape.size());
-  const Tensor sums = running_sums(reshape(to(detach(x), compute_type(x.dtype())), lines_along(shape, axis)));
-  Tensor result = to(view(sums, x.shape()), is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
-  if (wants_grad(x)) {
-    record("cumsum", result, {x}, [axis](Backward& pass) {
-      pass.give(0, pass.grad().dim() == 0 ? pass.grad() : flip(cumsum(flip(pass.grad(), axis), axis), axis));
-    });
-  }
+  const Shape lines = lines_along(x.dim() == 0 ? Shape{1} : x.shape(), axis_of("cumsum", dim, x.dim()));
+  Tensor result = running_sums(x, lines, false);
+  if (wants_grad(x))
+    record("cumsum", result, {x}, [lines](Backward& pass) { pass.give(0, running_sums(pass.grad(), lines, true)); });
   return result;
 }
 

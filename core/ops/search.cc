@@ -1,7 +1,5 @@
 // Ops that find positions.
 
-#include <limits>
-
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/tensor/impl.h"
@@ -28,30 +26,34 @@ Tensor true_positions(const Tensor& mask) {
   return cat(found);
 }
 
+/// The first `keep` positions of the sorted order along an axis.
+Tensor first_in_order(const Tensor& x, int axis, std::int64_t keep, bool descending) {
+  const NoGrad no_grad;
+  const Tensor keys = contiguous(to(transpose(x, axis, -1), compute_type(x.dtype())));
+  const Tensor positions = allocate(with_size(keys.shape(), x.dim() - 1, keep), DType::i64, x.device());
+  const std::int64_t length = x.size(axis);
+  if (positions.numel() > 0)
+    submit(Sort{x.device(), address_of(keys), keys.dtype(), address_of(positions), x.numel() / length, length, keep,
+                descending});
+  return contiguous(transpose(positions, axis, -1));
+}
+
 }  // namespace
 
 Tensor nonzero(const Tensor& x) {
-  Tensor rest = true_positions(flatten(detach(x))),
-         coordinates = allocate({rest.numel(), x.dim()}, DType::i64, x.device());
-  for (int axis = x.dim() - 1; axis >= 0; --axis) {
-    select(coordinates, 1, axis).copy_(axis == 0 ? rest : remainder(rest, x.size(axis)));
-    if (axis > 0) rest = floor_divide(rest, x.size(axis));
-  }
+  const Tensor positions = true_positions(flatten(detach(x)));
+  Tensor coordinates = allocate({positions.numel(), x.dim()}, DType::i64, x.device());
+  if (coordinates.numel() == 0) return coordinates;
+  Unravel job = {x.device(), address_of(positions), address_of(coordinates), positions.numel(), x.dim(), {}};
+  for (int axis = 1; axis < x.dim(); ++axis) job.sizes[axis] = Divisor(x.size(axis));
+  submit(job);
   return coordinates;
 }
 
 Tensor argsort(const Tensor& x, int dim, SortOptions options) {
   const int axis = axis_of("argsort", dim, x.dim());
-  if (x.dim() == 0 || x.numel() == 0) return zeros_like(x, {.dtype = DType::i64});
-  const NoGrad no_grad;
-  Tensor keys = to(transpose(x, axis, -1), compute_type(x.dtype()));
-  keys = is_floating_point(x.dtype()) ? where(isnan(keys), std::numeric_limits<double>::quiet_NaN(), keys)
-                                      : contiguous(keys);
-  const Tensor positions = allocate(keys.shape(), DType::i64, x.device());
-  const std::int64_t length = x.size(axis);
-  submit(Sort{x.device(), address_of(keys), keys.dtype(), address_of(positions), x.numel() / length, length,
-              options.descending});
-  return contiguous(transpose(positions, axis, -1));
+  return x.dim() == 0 ? zeros_like(x, {.dtype = DType::i64})
+                      : first_in_order(x, axis, x.size(axis), options.descending);
 }
 
 ValuesAndIndices sort(const Tensor& x, int dim, SortOptions options) {
@@ -64,7 +66,9 @@ ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim, TopKOptions opti
   if (x.dim() == 0 && (k == 0 || k == 1)) return sort(x, 0);
   if (x.dim() == 0) fail("topk: k is {} but there is one element", k);
   if (k < 0 || k > x.size(axis)) fail("topk: k is {} but axis {} has size {}", k, axis, x.size(axis));
-  const Tensor positions = contiguous(narrow(argsort(x, axis, {.descending = options.largest}), axis, 0, k));
+  // `argmin` would not do, since it puts a NaN first.
+  const Tensor positions =
+      k == 1 && options.largest ? argmax(x, axis, {.keepdim = true}) : first_in_order(x, axis, k, options.largest);
   return {gather(x, axis, positions), positions};
 }
 

@@ -10,14 +10,20 @@
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
-void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis) {
-  const TensorImpl& given = impl(positions);
+namespace {
+
+void check_all_but_range(const char* op, const TensorImpl& given, std::int64_t size, int axis) {
   if (given.dtype != DType::i64 && given.dtype != DType::i32) {
     fail("{}: positions must be i64 or i32, got {}; convert them with to()", op, given.dtype);
   }
   if (size == 0 && given.numel > 0) fail("{}: axis {} has size 0, so every index is out of range", op, axis);
-  if (given.device.is_cuda()) return;
-  check_bounds(op, positions, -size, size - 1, "{0}: index {1} is out of range for axis {3} of size {2}", axis);
+}
+
+}  // namespace
+
+void check_positions(const char* op, const Tensor& positions, std::int64_t size, int axis) {
+  check_all_but_range(op, impl(positions), size, axis);
+  if (positions.device().is_cpu()) check_bounds(op, positions, -size, size - 1, Indexed::message, axis);
 }
 
 Tensor without_wrapping(const char* op, const Tensor& classes, std::int64_t count) {
@@ -49,7 +55,9 @@ class Selection::Kept {
 
 void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positions) {
   const TensorImpl& given = impl(positions);
-  check_positions(op_, positions, indexed.shape[axis], axis);
+  // A read on the CPU checks each position as it goes, which saves a pass.
+  is_read_&& indexed.device.is_cpu() && shape_.numel() > 0 ? check_all_but_range(op_, given, indexed.shape[axis], axis)
+                                                           : check_positions(op_, positions, indexed.shape[axis], axis);
   if (given.device.is_cuda()) require_same_device(op_, indexed, given);
   const bool is_at_hand = given.device == indexed.device || indexed.device.is_cpu();
   // A write must not change its own positions.
@@ -60,7 +68,7 @@ void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positi
 // Widening takes a pass over all of `indexed`, so f32 does without where that would outweigh the job.
 bool Selection::add_widely(const TensorImpl& dense, const TensorImpl& indexed) const {
   std::int64_t most_terms = 1;
-  for (int axis = 0; axis < shape_.size(); ++axis) most_terms *= walks_[axis] < 0 ? shape_[axis] : 1;
+  for (int axis = 0; !are_distinct && axis < shape_.size(); ++axis) most_terms *= walks_[axis] < 0 ? shape_[axis] : 1;
   const DType wide =
       most_terms > 1024 && indexed.numel <= 16 * shape_.numel() ? DType::f64 : compute_type(indexed.dtype);
   if (!is_floating_point(indexed.dtype) || wide == indexed.dtype) return false;
@@ -85,7 +93,7 @@ void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& i
     places.strides[axis] = walks_[axis] < 0 ? 0 : indexed.strides[static_cast<int>(walks_[axis])];
   }
   for (const Choice& choice : choices_) {
-    job.axes[job.loop.count - 2] = {indexed.shape[choice.axis], indexed.strides[choice.axis]};
+    job.axes[job.loop.count - 2] = {indexed.shape[choice.axis], indexed.strides[choice.axis], choice.axis};
     impl(choice.positions).add_to(job.loop);
   }
   job.loop.simplify();

@@ -23,7 +23,9 @@ struct Choice {
 class Selection {
  public:
   /// `walks[i]` is the indexed axis that dense axis `i` walks along, or -1.
-  Selection(const char* op, const Shape& shape, const Shape& walks) : op_(op), shape_(shape), walks_(walks) {}
+  /// `first_use` is what will be done with it first.
+  Selection(const char* op, IndexMode first_use, const Shape& shape, const Shape& walks)
+      : op_(op), is_read_(first_use == IndexMode::read), shape_(shape), walks_(walks) {}
 
   const Shape& shape() const { return shape_; }
 
@@ -39,6 +41,9 @@ class Selection {
   /// would lie if `target` were contiguous. The cost is that of the selection, both now and in the backward pass.
   void record_write(IndexMode mode, const Tensor& target, const Layout& part, const Tensor& values) const;
 
+  /// No place is chosen twice, as with a mask.
+  bool are_distinct = false;
+
  private:
   class Kept;
 
@@ -46,6 +51,7 @@ class Selection {
   bool add_widely(const TensorImpl& dense, const TensorImpl& indexed) const;
 
   const char* op_;
+  bool is_read_;
   Shape shape_, walks_;
   PoolVector<Choice> choices_;
 };

@@ -1,9 +1,11 @@
 // These subtract the peak before they exponentiate, work in the compute type, and are one node of the graph each. In a
-// row that is all masked, every chance is 0.
+// row that is all masked, every chance is 0. Each has a row functor, and its definition for the rest.
 
 #include "core/autograd/node.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/reduce.h"
+#include "core/ops/rows.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -15,9 +17,11 @@ namespace {
 
 constexpr ReduceOptions keep = {.keepdim = true};
 
-struct Exponentials {
-  Exponentials(const Tensor& x, const Dims& dims) {
-    const Tensor wide = to(detach(x), x.dtype() == DType::f64 ? DType::f64 : DType::f32);
+DType real_compute_type(const Tensor& x) { return x.dtype() == DType::f64 ? DType::f64 : DType::f32; }
+
+struct ComposedChances {
+  ComposedChances(const Tensor& x, const Dims& dims) {
+    const Tensor wide = to(detach(x), real_compute_type(x));
     peak = x.numel() > 0 ? amax(wide, dims, keep) : sum(wide, dims, keep).fill_(-INFINITY);
     shifted = map(MapOp::below_peak, {wide, peak});
     weights = exp(shifted);
@@ -28,46 +32,63 @@ struct Exponentials {
   Tensor peak, shifted, weights, total;
 };
 
+void give_gradient(Backward& pass, bool is_log, int axis, const Tensor& y) {
+  const Tensor& g = pass.grad();
+  if (!suits_rows(y, axis))
+    return pass.give(0, is_log ? g - weigh(exp(y), sum(g, axis, keep)) : weigh(y, g - sum(weigh(g, y), axis, keep)));
+  pass.overwrite(0, [&](const Tensor& out) {
+    run_rows({is_log ? RowOp::log_softmax_grad : RowOp::softmax_grad, axis, y.dtype()}, {out}, {g, y});
+  });
+}
+
+Tensor chances(const char* name, bool is_log, const Tensor& x, int dim) {
+  require_floating_point(name, x.dtype());
+  const int axis = axis_of(name, dim, x.dim());
+  const DType wide = real_compute_type(x);
+  Tensor result;
+  if (suits_rows(x, axis)) {
+    // The gradient is worked out from the result, which therefore stays wide.
+    result = empty_like(x, {.dtype = wants_grad(x) ? wide : x.dtype()});
+    is_log ? run_rows({RowOp::log_softmax, axis, wide}, {result}, {x})
+           : run_rows({RowOp::softmax, axis, wide}, {result, {}}, {x});
+  } else {
+    const ComposedChances parts(x, axis);
+    result = is_log ? parts.shifted.sub_(log(parts.total)) : parts.weights.div_(parts.total);
+  }
+  if (wants_grad(x)) {
+    record(name, result, {x}, [is_log, axis, result = Saved(result)](Backward& pass) {
+      give_gradient(pass, is_log, axis, pass.unpack(result));
+    });
+  }
+  return to(result, x.dtype());
+}
+
 }  // namespace
 
-Tensor softmax(const Tensor& x, int dim) {
-  require_floating_point("softmax", x.dtype());
-  const Exponentials parts(x, dim);
-  const Tensor result = parts.weights.div_(parts.total);
-  if (wants_grad(x)) {
-    record("softmax", result, {x}, [dim, result = Saved(result)](Backward& pass) {
-      const Tensor& y = pass.unpack(result);
-      pass.give(0, weigh(y, pass.grad() - sum(weigh(pass.grad(), y), dim, keep)));
-    });
-  }
-  return to(result, x.dtype());
-}
+Tensor softmax(const Tensor& x, int dim) { return chances("softmax", false, x, dim); }
 
-Tensor log_softmax(const Tensor& x, int dim) {
-  require_floating_point("log_softmax", x.dtype());
-  const Exponentials parts(x, dim);
-  const Tensor result = parts.shifted.sub_(log(parts.total));
-  if (wants_grad(x)) {
-    record("log_softmax", result, {x}, [dim, result = Saved(result)](Backward& pass) {
-      pass.give(0, pass.grad() - weigh(exp(pass.unpack(result)), sum(pass.grad(), dim, keep)));
-    });
-  }
-  return to(result, x.dtype());
-}
+Tensor log_softmax(const Tensor& x, int dim) { return chances("log_softmax", true, x, dim); }
 
-Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options) {
-  const Exponentials parts(x, dims);
-  const Tensor kept = log(parts.total) + parts.peak;
-  // Each reduced axis of `kept` has one element, so this only drops them.
-  const Tensor result = options.keepdim ? kept : sum(kept, dims);
+Tensor logsumexp(const Tensor& given, const Dims& dims, ReduceOptions options) {
+  const Reduced axes("logsumexp", given.shape(), dims, options.keepdim);
+  const auto [x, axis] = AsRows(given, axes);
+  const DType wide = real_compute_type(x), dtype = is_floating_point(x.dtype()) ? x.dtype() : wide;
+  // The gradient is not exp(x - result), since a large peak swallows the logarithm.
+  Tensor result, slopes;
+  if (suits_rows(x, axis)) {
+    result = allocate_for_rows(x, axis, dtype);
+    if (wants_grad(x)) slopes = empty_like(x, {.dtype = wide});
+    run_rows({RowOp::softmax, axis, wide}, {slopes, result}, {x});
+  } else {
+    const ComposedChances parts(x, axis);
+    result = to(log(parts.total) + parts.peak, dtype);
+    if (wants_grad(x)) slopes = parts.weights.div_(parts.total);
+  }
   if (wants_grad(x)) {
-    // Not exp(x - result), since a large peak swallows the logarithm.
     record("logsumexp", result, {x},
-           [shape = kept.shape(), chances = Saved(parts.weights.div_(parts.total))](Backward& pass) {
-             pass.give(0, weigh(reshape(pass.grad(), shape), pass.unpack(chances)));
-           });
+           [slopes = Saved(slopes)](Backward& pass) { pass.give(0, weigh(pass.grad(), pass.unpack(slopes))); });
   }
-  return to(result, is_floating_point(x.dtype()) ? x.dtype() : DType::f32);
+  return view(result, axes.result);
 }
 
 }  // namespace sheaf

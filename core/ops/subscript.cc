@@ -57,6 +57,7 @@ Subscript::Subscript(const char* op, const Shape& shape, const Shape& strides, s
           if (index.tensor().dim() == 0) add_axis(1, 1);
         } else {
           choices_.push_back({view_.shape.size(), index.tensor()});
+          has_only_masks_ = false;
         }
         keep(axes_taken(index));
     }
@@ -102,10 +103,11 @@ Shape Subscript::checked_shape() const {
   return shape;
 }
 
-Selection Subscript::selection(const TensorImpl& viewed) const {
+Selection Subscript::selection(const TensorImpl& viewed, IndexMode first_use) const {
   Shape shape, walks;
   const int trailing = arrange(shape, walks);
-  Selection result(op_, shape, walks);
+  Selection result(op_, first_use, shape, walks);
+  result.are_distinct = has_only_masks_;
   for (const Choice& choice : choices_) {
     Layout aligned(impl(choice.positions));
     for (int i = 0; i < trailing; ++i) {

@@ -20,7 +20,7 @@ class Subscript {
   /// The shape of the result. Checks the positions that are on the CPU.
   Shape checked_shape() const;
   /// What the tensors choose from `viewed`, which has the shape of `view`.
-  Selection selection(const TensorImpl& viewed) const;
+  Selection selection(const TensorImpl& viewed, IndexMode first_use = IndexMode::read) const;
 
  private:
   void choose_by_mask(const Tensor& mask, const Shape& covered);
@@ -30,6 +30,7 @@ class Subscript {
   const char* op_;
   Layout view_;
   PoolVector<Choice> choices_;
+  bool has_only_masks_ = true;
 };
 
 }  // namespace sheaf::detail

@@ -5,7 +5,7 @@
 
 #include "core/autograd/node.h"
 #include "core/ops/checks.h"
-#include "core/ops/map.h"
+#include "core/ops/map_batch.h"
 #include "core/tensordict/batch.h"
 #include "core/tensordict/overlap.h"
 #include "sheaf/autograd.h"
@@ -100,40 +100,57 @@ enum class Order : bool { as_given, swapped };
 
 TensorDict combine(const char* name, MapOp op, const TensorDict& td, const auto& other, Order order = Order::as_given) {
   const Side side(name, td, other);
-  return map_leaves(name, td, side.tensordict(), [&](const Tensor& x, Tensor partner) {
+  MapBatch batch(name, op);
+  TensorDict result = map_leaves(name, td, side.tensordict(), [&](const Tensor& x, Tensor partner) {
     const Operand y = side.beside(x, partner);
-    return order == Order::as_given ? map(op, {x, y}) : map(op, {y, x});
+    return order == Order::as_given ? batch.make({x, y}) : batch.make({y, x});
   });
+  batch.flush();
+  return result;
 }
 
-/// Calls `write(x, partner, is_trial)` on every tensor twice: first only to check, so that a refusal changes nothing.
-/// Each partner is as it was before the first write. A tensor that is under several keys, as a tied weight is, is
-/// written once. Tensors that may overlap, as "obs" and "next/obs" of one rollout do, are written by way of copies.
+TensorDict map_all(const char* name, MapOp op, const TensorDict& td) {
+  MapBatch batch(name, op);
+  TensorDict result =
+      map_leaves(name, td, nullptr, [&](const Tensor& x, const Tensor& /*partner*/) { return batch.make({x}); });
+  batch.flush();
+  return result;
+}
+
+/// Calls `write(x, partner, batch)` on every tensor twice: first with no batch, only to check, so that a refusal
+/// changes nothing. Each partner is as it was before the first write. A tensor that is under several keys, as a tied
+/// weight is, is written once. Tensors that may overlap, as "obs" and "next/obs" of one rollout do, are written by way
+/// of copies.
 template <class Write>
-void write_leaves(const char* name, const TensorDict& td, const TensorDict* other, const Write& write) {
+void write_leaves(const char* name, MapOp op, const TensorDict& td, const TensorDict* other, const Write& write) {
   const Footprint footprint(td);
   const TensorDict old = other != nullptr ? footprint.safe(*other) : TensorDict(),
                    *partners = other != nullptr ? &old : nullptr;
   map_leaves(name, td, partners, [&](const Tensor& x, const Tensor& partner) {
-    write(x, partner, true);
+    write(x, partner, nullptr);
     return x;
   });
   if (other != nullptr && (footprint.has_ties || footprint.has_overlaps)) require_ties_agree(name, td, *other);
   std::unordered_multimap<const void*, const TensorImpl*> written;
   std::vector<std::pair<Tensor, Tensor>> copies;
+  MapBatch batch(name, op);
   map_leaves(name, td, partners, [&](const Tensor& x, const Tensor& partner) {
-    const auto [first, last] = written.equal_range(impl(x).data);
-    if (std::any_of(first, last, [&](const auto& done) { return has_same_elements(*done.second, impl(x)); })) return x;
-    written.emplace(impl(x).data, &impl(x));
-    write(footprint.has_overlaps ? copies.emplace_back(x, clone(x)).second : x, partner, false);
+    if (footprint.has_ties || footprint.has_overlaps) {
+      const auto [first, last] = written.equal_range(impl(x).data);
+      if (std::any_of(first, last, [&](const auto& done) { return has_same_elements(*done.second, impl(x)); }))
+        return x;
+      written.emplace(impl(x).data, &impl(x));
+    }
+    write(footprint.has_overlaps ? copies.emplace_back(x, clone(x)).second : x, partner, &batch);
     return x;
   });
+  batch.flush();
   for (const auto& [x, result] : copies) x.copy_(result);
 }
 
-void copy_leaf(const char* name, const Tensor& x, const Tensor& source, bool is_trial) {
+void check_copy(const char* name, const Tensor& x, const Tensor& source) {
   if (source.shape() != x.shape()) fail("{}: the shapes are {} and {}", name, x.shape(), source.shape());
-  is_trial ? void(check_writable(name, impl(x), wants_grad(source))) : void(x.copy_(source));
+  check_writable(name, impl(x), wants_grad(source));
 }
 
 /// Holds an operand as it was before the call's first write.
@@ -150,9 +167,9 @@ class OldOperand {
 
 void combine_in_place(const char* name, MapOp op, const TensorDict& td, const auto& other) {
   const Side side(name, td, other);
-  write_leaves(name, td, side.tensordict(), [&](const Tensor& x, Tensor partner, bool is_trial) {
+  write_leaves(name, op, td, side.tensordict(), [&](const Tensor& x, Tensor partner, MapBatch* batch) {
     const Operand y = side.beside(x, partner);
-    is_trial ? check_in_place(name, op, {x, y}) : void(map_in_place(name, op, {x, y}));
+    batch != nullptr ? batch->write(x, {x, y}) : check_in_place(name, op, {x, y});
   });
 }
 
@@ -192,32 +209,31 @@ void detail::copy_leaves(const char* op, const TensorDict& td, const TensorDict&
     }
     keys.emplace_back(item.key);
   }
-  write_leaves(op, td.select(keys), &other,
-               [&](const Tensor& x, const Tensor& source, bool is_trial) { copy_leaf(op, x, source, is_trial); });
+  write_leaves(op, MapOp::copy, td.select(keys), &other, [&](const Tensor& x, const Tensor& source, MapBatch* batch) {
+    batch != nullptr ? batch->write(x, {source}) : check_copy(op, x, source);
+  });
 }
 
 void TensorDict::update_(const TensorDict& other) const { copy_leaves("update_", *this, other); }
 
 void TensorDict::zero_() const {
-  write_leaves("zero_", *this, nullptr, [](const Tensor& x, const Tensor& /*partner*/, bool is_trial) {
-    is_trial ? void(check_writable("zero_", impl(x), false)) : void(x.zero_());
+  write_leaves("zero_", MapOp::copy, *this, nullptr, [](const Tensor& x, const Tensor& /*partner*/, MapBatch* batch) {
+    batch != nullptr ? batch->write(x, {0}) : void(check_writable("zero_", impl(x), false));
   });
 }
 
 void TensorDict::lerp_(const TensorDict& end, const Operand& weight) const {
   const OldOperand old_weight(*this, weight);
   const Side ends("lerp_", *this, end), weights("lerp_", *this, Operand(old_weight));
-  write_leaves("lerp_", *this, ends.tensordict(), [&](const Tensor& x, const Tensor& y, bool is_trial) {
-    if (!is_floating_point(x.dtype())) return copy_leaf("lerp_", x, y, is_trial);
+  write_leaves("lerp_", MapOp::lerp, *this, ends.tensordict(), [&](const Tensor& x, const Tensor& y, MapBatch* batch) {
+    if (!is_floating_point(x.dtype())) return batch != nullptr ? void(x.copy_(y)) : check_copy("lerp_", x, y);
     Tensor view;
     const Operand w = weights.beside(x, view);
-    is_trial ? check_in_place("lerp_", MapOp::lerp, {x, y, w}) : void(x.lerp_(y, w));
+    batch != nullptr ? batch->write(x, {x, y, w}) : check_in_place("lerp_", MapOp::lerp, {x, y, w});
   });
 }
 
-TensorDict operator-(const TensorDict& x) {
-  return x.apply([](const Tensor& leaf) { return -leaf; });
-}
+TensorDict operator-(const TensorDict& x) { return map_all("neg", MapOp::neg, x); }
 
 #define SHEAF_ARITHMETIC(symbol, name)                                                                                \
   TensorDict operator symbol(const TensorDict& a, const TensorDict& b) { return combine(#name, MapOp::name, a, b); }  \

@@ -4,6 +4,7 @@
 
 #include "core/autograd/node.h"
 #include "core/ops/checks.h"
+#include "core/ops/row_copier.h"
 #include "core/ops/subscript.h"
 #include "core/tensordict/batch.h"
 #include "core/tensordict/overlap.h"
@@ -56,6 +57,27 @@ class BatchIndex {
 
   Tensor operator()(const Tensor& x) const { return index(x, for_tensor(x)); }
 
+  /// Has `copier` do `target[*this] = source`. False if that is more than a copy of rows.
+  bool copy_rows(const Tensor& target, const Tensor& source, RowCopier& copier) const {
+    const TensorImpl &whole = impl(target), &from = impl(source);
+    if (wants_grad(target, source) || whole.dtype != from.dtype || whole.device != from.device) return false;
+    if (has_tensors_ && (indices_.size() > 1 || indices_[0].tensor().dtype() != DType::i64)) return false;
+    const Tensor part = has_tensors_ ? target : (*this)(target),
+                 positions = has_tensors_ ? for_tensor(target)[0].tensor() : Tensor();
+    const int row_axes = std::min(1, part.dim());
+    const auto to = Rows::of(impl(part), row_axes), given = Rows::of(from, has_tensors_ ? positions.dim() : row_axes);
+    if (!to || !given || (has_tensors_ && !positions.is_contiguous())) return false;
+    if (has_tensors_) check_positions("set_at", positions, to->count, 0);
+    copier.choose(positions, to->count, has_tensors_);
+    copier.add(whole.device, {{impl(part).data, whole.storage.get(), &whole.shape},
+                              from.address(),
+                              to->step,
+                              given->step,
+                              given->count,
+                              given->bytes});
+    return true;
+  }
+
   /// The batch size of the rows that it picks.
   Shape selected;
 
@@ -79,8 +101,11 @@ class RowWriter {
     const TensorDict old = written.safe(values);
     const TensorDict source = values.batch_size() == index_.selected ? old : old.expand(index_.selected);
     check(td, source, {});
-    if (written.has_ties || written.has_overlaps) require_ties_agree("set_at", td, values);
-    write(td, source);
+    const bool are_apart = !written.has_ties && !written.has_overlaps;
+    if (!are_apart) require_ties_agree("set_at", td, values);
+    RowCopier copier("set_at");
+    write(td, source, are_apart ? &copier : nullptr);
+    copier.flush();
   }
 
  private:
@@ -115,13 +140,14 @@ class RowWriter {
     fail(R"(set_at: "{}" needs shape {}, got {})", trail.path(), with_front(old, dims_, index_.selected), given);
   }
 
-  void write(TensorDict& td, const TensorDict& source) const {
+  void write(TensorDict& td, const TensorDict& source, RowCopier* copier) const {
     Dict& entries = ValueAccess::entries(td);
     for (const auto& [name, value] : entries_of(source)) {
       if (const auto* tensor = value.get_if<Tensor>()) {
         if (!entries.contains(name)) entries.set(name, zeros(whole_shape(td, tensor->shape()), tensor->options()));
         const Tensor& target = *entries[name].get_if<Tensor>();
-        target.index_put_(index_.for_tensor(target), tensor->to(target.device()));
+        if (copier == nullptr || !index_.copy_rows(target, *tensor, *copier))
+          target.index_put_(index_.for_tensor(target), tensor->to(target.device()));
         continue;
       }
       // Taken out and set again, so that a long List is not copied and the depth is kept up.
@@ -129,7 +155,7 @@ class RowWriter {
       Value entry = old != nullptr ? std::move(*old) : Value();
       if (const auto* child = value.get_if<TensorDict>()) {
         if (old == nullptr) entry = TensorDict({}, whole_shape(td, child->batch_size()));
-        write(*ValueAccess::get_if<TensorDict>(entry), *child);
+        write(*ValueAccess::get_if<TensorDict>(entry), *child, copier);
       } else if (ValueAccess::is_per_row(entry) || !is_identical(entry, value)) {
         write_rows(td, entry, rows_of(source, value));
       }

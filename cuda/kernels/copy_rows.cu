@@ -25,6 +25,7 @@ struct CopyTable {
   Fault* fault;
   const std::int64_t* positions;
   std::int64_t size;
+  bool scatters;
   unsigned blocks_each;
   BareCopy copies[Capacity];
 };
@@ -36,24 +37,29 @@ SHEAF_INLINE int unit_of(const BareCopy& copy) {
   return bits % pack_bytes == 0 ? pack_bytes : (bits % 4 == 0 ? 4 : 1);
 }
 
+/// The table has no room for a Divisor each, but 32 bits nearly always do.
+__device__ __forceinline__ std::int64_t narrow_quotient(std::int64_t a, std::int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<unsigned>(a) / static_cast<unsigned>(b) : a / b;
+}
+
 template <class Unit, std::size_t Capacity>
 __device__ __forceinline__ void copy_units(const CopyTable<Capacity>& table, const BareCopy& copy) {
   const std::int64_t width = copy.bytes / std::int64_t{sizeof(Unit)},
                      step = std::int64_t{table.blocks_each} * blockDim.x;
   for (std::int64_t item = std::int64_t{blockIdx.x % table.blocks_each} * blockDim.x + threadIdx.x;
        item < copy.rows * width; item += step) {
-    const std::int64_t row = copy.rows == 1 ? 0 : item / width, column = item - row * width;
-    std::int64_t source = row;
+    const std::int64_t row = copy.rows == 1 ? 0 : narrow_quotient(item, width), column = item - row * width;
+    std::int64_t place = row;
     if (table.positions != nullptr) {
-      source = table.positions[row];
-      if (source < -table.size || source >= table.size) {
-        report_fault(table.fault, table.op, source, table.size);
+      place = table.positions[row];
+      if (place < -table.size || place >= table.size) {
+        report_fault(table.fault, table.op, place, table.size);
         continue;
       }
-      if (source < 0) source += table.size;
+      if (place < 0) place += table.size;
     }
-    reinterpret_cast<Unit*>(copy.to + row * copy.to_step)[column] =
-        reinterpret_cast<const Unit*>(copy.from + source * copy.from_step)[column];
+    reinterpret_cast<Unit*>(copy.to + (table.scatters ? place : row) * copy.to_step)[column] =
+        reinterpret_cast<const Unit*>(copy.from + (table.scatters ? row : place) * copy.from_step)[column];
   }
 }
 
@@ -69,7 +75,8 @@ __global__ void copy_rows_kernel(const __grid_constant__ CopyTable<Capacity> tab
 
 template <std::size_t Capacity>
 void launch_copies(const Queue& queue, const RowCopies& job, std::span<const RowCopy> copies) {
-  CopyTable<Capacity> table{job.op, queue.gpu.fault(), job.positions.as<const std::int64_t>(), job.size, 0, {}};
+  CopyTable<Capacity> table{
+      job.op, queue.gpu.fault(), job.positions.as<const std::int64_t>(), job.size, job.scatters, 0, {}};
   std::int64_t most_units = 0;
   for (std::size_t i = 0; i < copies.size(); ++i) {
     const RowCopy& copy = copies[i];

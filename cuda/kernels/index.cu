@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "core/jobs/backend.h"
-#include "core/kernels/scalar_functors.h"
 #include "cuda/kernels/radix_sort.h"
 #include "cuda/kernels/report_fault.cuh"
 #include "cuda/kernels/strided.cuh"
@@ -72,8 +71,9 @@ void move(const Queue& queue, const Indexed& job) {
          job.mode == IndexMode::read);
 }
 
-// Atomic adds would sum in another order on each run, and training would not repeat. So we sort the slices by where
-// they go, and one thread adds all that go to one place, in the order in which the CPU does.
+// Atomic adds would sum in another order on each run, and training would not repeat. So one thread adds all the slices
+// that go to one place, in the order in which the CPU does. Among a few thousand, such as the tokens of an Embedding's
+// batch, a warp finds them by looking at all. More are first sorted by where they go.
 
 /// Sorts after every real offset, however many of its bits count.
 constexpr std::uint64_t nowhere = ~std::uint64_t{0};
@@ -87,19 +87,54 @@ __global__ void list_slices_kernel(const __grid_constant__ IndexLoop starts, Pai
 }
 
 template <class Stored>
-__global__ void add_slices_kernel(const __grid_constant__ StridedLoop<2> within, Pairs slices, std::int64_t count) {
-  using T = ComputeType<Stored>;
+__device__ __forceinline__ Stored plus(Stored a, Stored b) {
+  return convert<Stored>(convert<ComputeType<Stored>>(a) + convert<ComputeType<Stored>>(b));
+}
+
+/// A warp takes 32 elements of a slice, and gives up unless that slice is the first to go to its place.
+template <class Stored>
+__global__ void add_unsorted_kernel(const __grid_constant__ StridedLoop<2> within, Pairs slices, std::int64_t count,
+                                    Divisor warps_each) {
+  const unsigned lane = threadIdx.x % warp_threads;
+  for (std::int64_t warp = first_item() / warp_threads; warp < count * warps_each.value;
+       warp += item_step() / warp_threads) {
+    const std::int64_t own = warps_each.quotient_of(warp),
+                       element = (warp - own * warps_each.value) * warp_threads + lane;
+    const std::uint64_t start = slices.keys[own];
+    if (start == nowhere) continue;
+    const bool is_inside = element < within.numel;
+    const auto place = within.locate(is_inside ? element : 0);
+    const Stored* dense = static_cast<const Stored*>(within.operands[0].data) + place.offsets[0];
+    Stored* target = static_cast<Stored*>(within.operands[1].data) + start + place.offsets[1];
+    Stored total = {};
+    bool is_first = false;
+    for (std::int64_t first = 0; first < count; first += warp_threads) {
+      unsigned alike = __ballot_sync(~0U, first + lane < count && slices.keys[first + lane] == start);
+      if (alike != 0 && !is_first) {
+        if (first + __ffs(static_cast<int>(alike)) - 1 < own) break;
+        is_first = true;
+        if (is_inside) total = *target;
+      }
+      for (; alike != 0; alike &= alike - 1)
+        total = plus(total, dense[slices.values[first + __ffs(static_cast<int>(alike)) - 1]]);
+    }
+    if (is_first && is_inside) *target = total;
+  }
+}
+
+template <class Stored>
+__global__ void add_sorted_kernel(const __grid_constant__ StridedLoop<2> within, Pairs slices, std::int64_t count,
+                                  Divisor size) {
   for (std::int64_t item = first_item(); item < count * within.numel; item += item_step()) {
-    const std::int64_t first = item / within.numel;
+    const std::int64_t first = size.quotient_of(item);
     const std::uint64_t start = slices.keys[first];
     if (start == nowhere || (first > 0 && slices.keys[first - 1] == start)) continue;
     const auto place = within.locate(item - first * within.numel);
     const Stored* dense = static_cast<const Stored*>(within.operands[0].data) + place.offsets[0];
     Stored* target = static_cast<Stored*>(within.operands[1].data) + start + place.offsets[1];
     Stored total = *target;
-    for (std::int64_t i = first; i < count && slices.keys[i] == start; ++i) {
-      total = convert<Stored>(scalar_math::Add::value(convert<T>(total), convert<T>(dense[slices.values[i]])));
-    }
+    for (std::int64_t i = first; i < count && slices.keys[i] == start; ++i)
+      total = plus(total, dense[slices.values[i]]);
     *target = total;
   }
 }
@@ -126,18 +161,22 @@ void add(const Queue& queue, const Indexed& job) {
   PairSorter sorter(queue, starts.numel);
   launch(job.op, queue, grid_for(queue, starts.numel), list_slices_kernel, IndexLoop(job, starts, queue.gpu.fault()),
          sorter.pairs());
-  sorter.sort(job.op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(extent))));
-  const auto kernel = with_type(job.loop.operands[0].dtype, [](auto type) {
-    using T = decltype(type);
-    return &add_slices_kernel<std::conditional_t<HalfPrecision<T>, float, T>>;  // `core` has widened those.
+  const bool sorts = starts.numel > 3072;
+  if (sorts) sorter.sort(job.op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(extent))));
+  const auto kernel = with_type(job.loop.operands[0].dtype, [&](auto type) {
+    using T = std::conditional_t<HalfPrecision<decltype(type)>, float, decltype(type)>;  // `core` has widened those.
+    return sorts ? &add_sorted_kernel<T> : &add_unsorted_kernel<T>;
   });
-  launch(job.op, queue, grid_for(queue, job.loop.numel), kernel, StridedLoop<2>(within), sorter.pairs(), starts.numel);
+  const Divisor each(sorts ? within.numel : ceil_div(within.numel, warp_threads));
+  launch(job.op, queue, grid_for(queue, starts.numel * each.value * (sorts ? 1 : warp_threads)), kernel,
+         StridedLoop<2>(within), sorter.pairs(), starts.numel, each);
 }
 
 __global__ void bounds_kernel(const __grid_constant__ Bounds job, Fault* fault) {
   for (std::int64_t i = first_item(); i < job.numel; i += item_step()) {
     const auto value = load_as<std::int64_t>(job.values.data, job.dtype, i);
-    if (value < job.first || value > job.last) report_fault(fault, job.op, value, job.size(), job.message, job.note);
+    const bool is_good = job.dtype == DType::f64 ? job.admits(job.values.as<const double>()[i]) : job.admits(value);
+    if (!is_good) report_fault(fault, job.op, value, job.size(), job.message, job.note);
   }
 }
 

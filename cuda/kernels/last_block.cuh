@@ -4,9 +4,10 @@
 
 namespace sheaf::detail::cu {
 
-/// Every thread of the grid calls this once, and it is true in the block that does so last. That block may then change
-/// what all the others have read, which saves a second launch. `arrivals` is 0 before and after.
-__device__ inline bool is_last_block(void* arrivals) {
+/// Every thread of `blocks` blocks calls this once, and it is true in the block that does so last. That block may then
+/// read what the others have written, and change what they have read, which saves a second launch. `arrivals` is 0
+/// before and after.
+__device__ inline bool is_last_block(void* arrivals, unsigned blocks) {
   struct Verdict {
     bool is_last;
   };
@@ -15,7 +16,8 @@ __device__ inline bool is_last_block(void* arrivals) {
   if (threadIdx.x == 0) {
     __threadfence();
     // This wraps to 0 at the last arrival.
-    verdict.is_last = atomicInc(static_cast<unsigned*>(arrivals), gridDim.x - 1) == gridDim.x - 1;
+    verdict.is_last = atomicInc(static_cast<unsigned*>(arrivals), blocks - 1) == blocks - 1;
+    __threadfence();
   }
   __syncthreads();
   return verdict.is_last;

@@ -17,7 +17,7 @@
 
 namespace sheaf::detail::cu {
 
-inline constexpr int block_threads = 256;
+inline constexpr int warp_threads = 32, block_threads = 256;
 
 struct Grid {
   std::int64_t blocks;
@@ -30,7 +30,7 @@ SHEAF_INLINE std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a +
 
 /// A thread for each of `count` items, as far as `most_blocks` allows.
 inline Grid grid_for(const Queue& queue, std::int64_t count) {
-  if (count < block_threads) return {1, static_cast<int>(ceil_div(count, 32) * 32)};
+  if (count < block_threads) return {1, static_cast<int>(ceil_div(count, warp_threads) * warp_threads)};
   return {std::min(ceil_div(count, block_threads), queue.gpu.most_blocks())};
 }
 

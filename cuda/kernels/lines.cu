@@ -1,63 +1,96 @@
-// Kernels that go along a line in order, with a thread for each line. In RL there are many lines and they are short:
-// environments by steps, or a batch by its few actions.
+// Kernels that go along a line in order.
+//
+// In RL there are often many lines and they are short, such as environments by steps, and then a thread takes each.
+// Where that would leave most of the GPU idle, a thread takes a segment: one launch sums the segments up, and a second
+// goes through them again from the right start. Unlike CUB's scan, this gives the same sums on every run.
+
+#include <cmath>
 
 #include "core/jobs/backend.h"
 #include "core/jobs/lines.h"
-#include "cuda/kernels/report_fault.cuh"
+#include "core/kernels/divisor.h"
+#include "cuda/kernels/launch.cuh"
 
 namespace sheaf::detail::cu {
 namespace {
 
-template <class T>
-__global__ void cumsum_kernel(const __grid_constant__ Cumsum job) {
-  for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) cumsum_line<T>(job, line);
-}
+template <class Scan>
+struct Segments {
+  Divisor lines;
+  std::int64_t count, length;
+  /// [count, lines].
+  typename Scan::State* summaries;
+};
 
-template <class T>
-__global__ void cumprod_kernel(const __grid_constant__ Cumprod job) {
-  for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) cumprod_line<T>(job, line);
-}
-
-template <class Stored>
-__global__ void gae_kernel(const __grid_constant__ Gae job) {
-  for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step()) gae_line<Stored>(job, line);
-}
-
-template <class Stored>
-__global__ void categorical_kernel(const __grid_constant__ Categorical job, Fault* fault, const char* op,
-                                   const char* message) {
-  for (std::int64_t i = first_item(); i < job.count; i += item_step()) {
-    if (!categorical_line<Stored>(job, i))
-      report_fault(fault, op, job.chosen.as<std::int64_t>()[i], job.classes, message);
+/// Neighbouring threads take neighbouring lines.
+template <class Scan, class Kind>
+__global__ void scan_kernel(const __grid_constant__ Kind job, Segments<Scan> segments, bool writes) {
+  const std::int64_t lines = segments.lines.value;
+  for (std::int64_t item = first_item(); item < segments.count * lines; item += item_step()) {
+    const std::int64_t segment = segments.lines.quotient_of(item), line = item - segment * lines;
+    auto state = Scan::start();
+    for (std::int64_t i = line; writes && i < item; i += lines) state = Scan::after(state, segments.summaries[i]);
+    const std::int64_t first = line_start(line, job.length, job.inner), limit = (segment + 1) * segments.length;
+    for (std::int64_t i = segment * segments.length; i < limit && i < job.length; ++i)
+      Scan::step(job, first + (Scan::starts_at_end(job) ? job.length - 1 - i : i) * job.inner, state, writes);
+    if (!writes) segments.summaries[item] = state;
   }
+}
+
+template <class Scan, class Kind>
+void scan(const Kind& job) {
+  const Queue queue(job.device);
+  const std::int64_t lines = job.outer * job.inner;
+  const auto pass = [&](const Segments<Scan>& segments, bool writes) {
+    launch(job.name(), queue, grid_for(queue, segments.count * lines), scan_kernel<Scan, Kind>, job, segments, writes);
+  };
+  if (job.length <= 64 || lines >= 16384) return pass({Divisor(lines), 1, job.length, nullptr}, true);
+  const auto length = static_cast<std::int64_t>(std::sqrt(job.length)), count = ceil_div(job.length, length);
+  const Scratch<typename Scan::State> summaries(queue, count * lines);
+  for (const bool writes : {false, true}) pass({Divisor(lines), count, length, summaries.data()}, writes);
+}
+
+template <class T>
+__global__ void cumprod_grad_kernel(const __grid_constant__ Cumprod job) {
+  for (std::int64_t line = first_item(); line < job.outer * job.inner; line += item_step())
+    cumprod_grad_line<T>(job, line);
+}
+
+__global__ void unravel_kernel(const __grid_constant__ Unravel job) {
+  for (std::int64_t i = first_item(); i < job.count; i += item_step()) unravel_line(job, i);
+}
+
+__global__ void search_kernel(const __grid_constant__ Search job, Divisor count) {
+  for (std::int64_t i = first_item(); i < job.rows * job.count; i += item_step())
+    search_line(job, count.quotient_of(i), i);
 }
 
 }  // namespace
 
 void run(const Cumsum& job) {
-  const Queue queue(job.device);
-  const auto kernel = with_compute_type(job.dtype, [](auto type) { return &cumsum_kernel<decltype(type)>; });
-  launch("cumsum", queue, grid_for(queue, job.outer * job.inner), kernel, job);
+  with_compute_type(job.dtype, [&](auto type) { scan<SumScan<decltype(type)>>(job); });
 }
 
 void run(const Cumprod& job) {
+  if (job.grad.data == nullptr)
+    return with_compute_type(job.dtype, [&](auto type) { scan<ProductScan<decltype(type)>>(job); });
   const Queue queue(job.device);
-  const auto kernel = with_compute_type(job.dtype, [](auto type) { return &cumprod_kernel<decltype(type)>; });
-  launch(job.name(), queue, grid_for(queue, job.outer * job.inner), kernel, job);
+  launch(job.name(), queue, grid_for(queue, job.outer * job.inner),
+         job.dtype == DType::f64 ? cumprod_grad_kernel<double> : cumprod_grad_kernel<float>, job);
 }
 
 void run(const Gae& job) {
-  const Queue queue(job.device);
-  const auto kernel = with_real_type(job.dtype, [](auto type) { return &gae_kernel<decltype(type)>; });
-  launch("gae", queue, grid_for(queue, job.outer * job.inner), kernel, job);
+  with_real_type(job.dtype, [&](auto type) { scan<GaeScan<decltype(type)>>(job); });
 }
 
-void run(const Categorical& job) {
-  const char* op = "Categorical";
+void run(const Unravel& job) {
   const Queue queue(job.device);
-  const auto kernel = with_real_type(job.dtype, [](auto type) { return &categorical_kernel<decltype(type)>; });
-  launch(op, queue, grid_for(queue, job.count), kernel, job, queue.gpu.fault(), op,
-         job.uniform.data != nullptr ? no_class_message : nullptr);
+  launch(job.name(), queue, grid_for(queue, job.count), unravel_kernel, job);
+}
+
+void run(const Search& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.rows * job.count), search_kernel, job, Divisor(job.count));
 }
 
 }  // namespace sheaf::detail::cu

@@ -7,6 +7,7 @@
 
 #include "core/jobs/kinds.h"
 #include "core/kernels/convert.h"
+#include "core/kernels/divisor.h"
 #include "cuda/kernels/launch.cuh"
 
 namespace sheaf::detail::cu {
@@ -39,6 +40,11 @@ __device__ __forceinline__ void store_pack(Stored* to, const Pack<T, Size>& valu
   Pack<Stored, Size> stored;
   for (int i = 0; i < Size; ++i) stored.lanes[i] = convert<Stored>(values.lanes[i]);
   *reinterpret_cast<Pack<Stored, Size>*>(to) = stored;
+}
+
+/// Whether `data` is the start of four elements that one instruction can move.
+SHEAF_INLINE bool is_quad_aligned(const void* data, std::size_t element_bytes) {
+  return reinterpret_cast<std::uintptr_t>(data) % (element_bytes < 4 ? 4 * element_bytes : pack_bytes) == 0;
 }
 
 /// Whether a PackedLoop can walk `loop`: at most two axes, rows of whole packs, and inputs that are either aligned
@@ -85,8 +91,8 @@ struct PackedLoop {
   }
 
   __device__ __forceinline__ Place locate(std::int64_t pack) const {
-    const std::int64_t row = pack < packs_per_row ? 0 : pack / packs_per_row;
-    return {row, (pack - row * packs_per_row) * size};
+    const std::int64_t row = packs_per_row.quotient_of(pack);
+    return {row, (pack - row * packs_per_row.value) * size};
   }
 
   __device__ __forceinline__ Values load(int i, Place place) const {
@@ -104,7 +110,8 @@ struct PackedLoop {
     store_pack(static_cast<Result*>(operands[0].data) + place.row * operands[0].stride + place.column, values);
   }
 
-  std::int64_t packs, packs_per_row;
+  std::int64_t packs;
+  Divisor packs_per_row;
   Rows operands[Operands] = {};
 };
 

@@ -53,7 +53,7 @@ __global__ void random_kernel(const __grid_constant__ Random job, Fault* fault, 
       if (at + 1 < job.numel) out[at + 1] = convert<Stored>(odd);
     }
   }
-  if (is_last_block(&state->scratch) && threadIdx.x == 0) {
+  if (is_last_block(&state->scratch, gridDim.x) && threadIdx.x == 0) {
     state->offset = offset + static_cast<std::uint64_t>(blocks);
   }
 }

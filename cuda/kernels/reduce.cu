@@ -1,14 +1,16 @@
-// Reductions of [outer, length, inner] over `length`.
+// Reductions of [outer, length, inner] over `length`, in one launch.
 //
-// No thread folds more than a short run. A longer axis is cut into chunks, whose totals are reduced again by the same
-// kernels. That keeps rounding errors small, and since the grouping depends on the shape alone and nothing is atomic,
-// the result never varies.
+// A block takes a tile of neighbouring totals. Where there are too few tiles to fill the GPU, the axis is cut into
+// chunks, and the last block of a tile to finish folds the totals of its chunks. A thread folds in short runs, which
+// keeps rounding errors small. The grouping depends on the shape and the alignment alone, so the result never varies.
 
 #include <bit>
-#include <cub/block/block_reduce.cuh>
+#include <optional>
 
 #include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
+#include "cuda/kernels/last_block.cuh"
+#include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
 
 namespace sheaf::detail::cu {
@@ -50,123 +52,166 @@ struct PositionOf {
   }
 };
 
-/// Reduces [outer, length, inner] to [outer, chunks, inner].
-template <class Op>
-struct Pass {
-  using Total = typename Op::Total;
-
-  /// One thread's share of a total: every `lanes`-th element of a chunk.
-  __device__ __forceinline__ Total fold_run(std::int64_t total_index, int lane) const {
-    const std::int64_t column = total_index % job.inner, chunk = total_index / job.inner % chunks;
-    const std::int64_t base = total_index / job.inner / chunks * job.length * job.inner + column;
-    const std::int64_t begin = chunk * lanes * run_length, limit = begin + std::int64_t{lanes} * run_length;
-    const std::int64_t end = limit < job.length ? limit : job.length;
-    Total total = Op::identity();
-    if (earlier != nullptr) {
-      for (std::int64_t i = begin + lane; i < end; i += lanes) total = Op()(total, earlier[base + i * job.inner]);
-      return total;
-    }
-    // The choice of type stays outside the loop, so that several loads can be in flight.
-    on_type(job.in_dtype, [&](auto type) {
-      using Stored = decltype(type);
-      if constexpr (std::same_as<ComputeType<Stored>, typename Op::T> ||
-                    (std::same_as<typename Op::T, double> && !std::integral<Stored>)) {
-        const Stored* in = job.in.as<const Stored>() + base;
-#pragma unroll 4
-        for (std::int64_t i = begin + lane; i < end; i += lanes) {
-          total = Op()(total, Op::prepare(convert<typename Op::T>(in[i * job.inner]), i));
-        }
-      }
-    });
-    return total;
-  }
-
-  __device__ void write(std::int64_t total_index, Total total) const {
-    if (later == nullptr) return Op::finish(job, total_index, total);
-    later[total_index] = total;
+/// A thread loads `Size` neighbours at a time. In a row they go into one total, and in columns into one each. A member
+/// is that row, or those columns.
+struct ReducePlan {
+  ReducePlan(const Reduce& given, int size)
+      : job(given),
+        is_of_rows(job.inner == 1),
+        columns(is_of_rows ? 1 : job.inner / size),
+        members(job.outer * columns.value),
+        loads(is_of_rows ? job.length / size : job.length) {
+    const auto power_for = [](std::int64_t count) {
+      return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(count, block_threads))));
+    };
+    // Columns leave room in the block for 128 bytes of them, side by side.
+    lanes = std::min(power_for(ceil_div(loads, 8)),
+                     block_threads / power_for(std::min<std::int64_t>(columns.value, 32 / size)));
+    tiles = ceil_div(members, block_threads / lanes);
+    chunks = static_cast<int>(
+        std::clamp<std::int64_t>(Queue::arrival_counters / tiles, 1, ceil_div(loads, lanes * run_length)));
+    chunk_loads = ceil_div(ceil_div(loads, chunks), lanes) * lanes;
   }
 
   Reduce job;
-  /// The totals of the pass before, and those for the pass after. Null for the job's own input and output.
-  const Total* earlier;
-  Total* later;
-  std::int64_t chunks, totals;
-  /// Threads that share one total: a power of two.
-  int lanes;
+  bool is_of_rows;
+  Divisor columns;
+  std::int64_t members, loads, tiles, chunk_loads;
+  /// `lanes` threads share a member: a power of two.
+  int lanes, chunks;
+  void* partials = nullptr;
+  unsigned* arrivals = nullptr;
 };
 
-/// Long contiguous rows: a whole block for each total.
-template <class Op>
-__global__ void reduce_rows_kernel(const __grid_constant__ Pass<Op> pass) {
-  using BlockReduce = cub::BlockReduce<typename Op::Total, block_threads>;
-  auto& storage = block_shared<typename BlockReduce::TempStorage>();
-  for (std::int64_t index = blockIdx.x; index < pass.totals; index += gridDim.x) {
-    const auto total = BlockReduce(storage).Reduce(pass.fold_run(index, static_cast<int>(threadIdx.x)), Op());
-    if (threadIdx.x == 0) pass.write(index, total);
-    __syncthreads();
+template <class Op, int Size>
+struct Totals {
+  static __device__ __forceinline__ Totals identity() {
+    Totals totals;
+    for (auto& part : totals.parts) part = Op::identity();
+    return totals;
   }
-}
+  __device__ __forceinline__ void add(const Totals& other) {
+    for (int i = 0; i < Size; ++i) parts[i] = Op()(parts[i], other.parts[i]);
+  }
 
-/// Columns and short rows: a block takes several totals at once, with neighbouring threads on neighbouring elements.
-template <class Op>
-__global__ void reduce_tiles_kernel(const __grid_constant__ Pass<Op> pass) {
-  auto& partial = block_shared<typename Op::Total[block_threads]>();
-  const int thread = static_cast<int>(threadIdx.x), width = block_threads / pass.lanes;
-  const bool along_rows = pass.job.inner == 1;
-  const int lane = along_rows ? thread % pass.lanes : thread / width, lane_step = along_rows ? 1 : width;
-  const int member = along_rows ? thread / pass.lanes : thread % width;
-  for (std::int64_t first = std::int64_t{blockIdx.x} * width; first < pass.totals;
-       first += std::int64_t{gridDim.x} * width) {
-    const std::int64_t index = first + member;
-    auto total = index < pass.totals ? pass.fold_run(index, lane) : Op::identity();
-    for (int half = pass.lanes / 2; half > 0; half /= 2) {
-      partial[thread] = total;
-      __syncthreads();
-      if (lane < half) total = Op()(total, partial[thread + half * lane_step]);
-      __syncthreads();
+  typename Op::Total parts[Size];
+};
+
+/// Every `lanes`-th load of a member, from `first` up to `end`.
+template <class Op, int Size>
+__device__ __forceinline__ Totals<Op, Size> fold_share(const ReducePlan& plan, std::int64_t member, std::int64_t first,
+                                                       std::int64_t end) {
+  const Reduce& job = plan.job;
+  const std::int64_t outer = plan.columns.quotient_of(member), step = plan.is_of_rows ? Size : job.inner;
+  const std::int64_t base = outer * job.length * job.inner + (member - outer * plan.columns.value) * Size;
+  auto totals = Totals<Op, Size>::identity();
+  // The choice of type stays outside the loop, so that several loads can be in flight.
+  on_type(job.in_dtype, [&](auto type) {
+    using Stored = decltype(type);
+    using T = typename Op::T;
+    if constexpr (std::same_as<ComputeType<Stored>, T> || (std::same_as<T, double> && !std::integral<Stored>)) {
+      for (std::int64_t i = first; i < end;) {
+        auto run = Totals<Op, Size>::identity();
+        const std::int64_t limit = i + plan.lanes * run_length, stop = limit < end ? limit : end;
+#pragma unroll 4
+        for (; i < stop; i += plan.lanes) {
+          const auto pack = load_pack<Size>(job.in.as<const Stored>() + base + i * step);
+          for (int k = 0; k < Size; ++k)
+            run.parts[k] =
+                Op()(run.parts[k], Op::prepare(static_cast<T>(pack.lanes[k]), plan.is_of_rows ? i * Size + k : i));
+        }
+        totals.add(run);
+      }
     }
-    if (lane == 0 && index < pass.totals) pass.write(index, total);
+  });
+  return totals;
+}
+
+/// The result is in each member's lane 0. Its lanes are `lane_step` threads apart.
+template <class Folded>
+__device__ __forceinline__ void fold_lanes(Folded& totals, int lanes, int lane, int lane_step) {
+  auto& shared = block_shared<Folded[block_threads]>();
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    if (lane >= half && lane < 2 * half) shared[threadIdx.x] = totals;
+    __syncthreads();
+    if (lane < half) totals.add(shared[threadIdx.x + half * lane_step]);
+  }
+  if (lanes > 1) __syncthreads();
+}
+
+template <class Op, int Size>
+__global__ void reduce_kernel(const __grid_constant__ ReducePlan plan) {
+  using Folded = Totals<Op, Size>;
+  // Neighbouring threads are on neighbouring elements.
+  const int thread = static_cast<int>(threadIdx.x), lanes = plan.lanes, width = block_threads / lanes;
+  const int lane = plan.is_of_rows ? thread % lanes : thread / width, lane_step = plan.is_of_rows ? 1 : width;
+  const int own = plan.is_of_rows ? thread / lanes : thread % width;
+  for (std::int64_t task = blockIdx.x; task < plan.tiles * plan.chunks; task += gridDim.x) {
+    // Tasks are few wherever there are chunks.
+    const int chunk = plan.chunks == 1 ? 0 : static_cast<int>(task) % plan.chunks;
+    const std::int64_t tile = plan.chunks == 1 ? task : static_cast<int>(task) / plan.chunks,
+                       member = tile * width + own;
+    const std::int64_t first = chunk * plan.chunk_loads, limit = first + plan.chunk_loads;
+    const bool is_inside = member < plan.members;
+    Folded totals = is_inside
+                        ? fold_share<Op, Size>(plan, member, first + lane, limit < plan.loads ? limit : plan.loads)
+                        : Folded::identity();
+    fold_lanes(totals, lanes, lane, lane_step);
+    if (plan.chunks > 1) {
+      Folded* partials = static_cast<Folded*>(plan.partials) + tile * plan.chunks * width + own;
+      if (lane == 0) partials[chunk * width] = totals;
+      if (!is_last_block(plan.arrivals + tile, plan.chunks)) continue;
+      totals = Folded::identity();
+      for (int i = lane; i < plan.chunks; i += lanes) totals.add(partials[i * width]);
+      fold_lanes(totals, lanes, lane, lane_step);
+    }
+    if (lane != 0 || !is_inside) continue;
+    for (int k = 1; plan.is_of_rows && k < Size; ++k) totals.parts[0] = Op()(totals.parts[0], totals.parts[k]);
+#pragma unroll
+    for (int k = 0; k < Size; ++k) {
+      if (k == 0 || !plan.is_of_rows)
+        Op::finish(plan.job, plan.is_of_rows ? member : member * Size + k, totals.parts[k]);
+    }
   }
 }
 
-int lanes_for(const Reduce& job) {
-  const auto power_for = [](std::int64_t count) {
-    return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(count, block_threads))));
-  };
-  // Columns leave room in the block for up to a warp of them, side by side.
-  return std::min(power_for(ceil_div(job.length, 8)), block_threads / power_for(std::min<std::int64_t>(job.inner, 32)));
+template <class Op, int Size>
+void launch_reduction(const Reduce& job) {
+  const Queue queue(job.device);
+  ReducePlan plan(job, Size);
+  std::optional<Scratch<Totals<Op, Size>>> partials;
+  if (plan.chunks > 1) {
+    plan.partials = partials.emplace(queue, plan.tiles * plan.chunks * (block_threads / plan.lanes)).data();
+    plan.arrivals = queue.arrivals();
+  }
+  launch("reduce", queue, {std::min(plan.tiles * plan.chunks, queue.gpu.most_blocks()), block_threads, Size > 1},
+         reduce_kernel<Op, Size>, plan);
 }
 
 template <class Op>
-void launch_passes(const Queue& queue, Reduce job, const typename Op::Total* earlier) {
-  const int lanes = lanes_for(job);
-  const std::int64_t chunks = ceil_div(job.length, std::int64_t{lanes} * run_length);
-  const std::int64_t totals = job.outer * chunks * job.inner;
-  const Grid grid = {std::min(ceil_div(totals, block_threads / lanes), queue.gpu.most_blocks())};
-  const auto kernel = lanes == block_threads ? reduce_rows_kernel<Op> : reduce_tiles_kernel<Op>;
-  if (chunks == 1) return launch("reduce", queue, grid, kernel, Pass<Op>{job, earlier, nullptr, chunks, totals, lanes});
-  const Scratch<typename Op::Total> later(queue, totals);
-  launch("reduce", queue, grid, kernel, Pass<Op>{job, earlier, later.data(), chunks, totals, lanes});
-  job.length = chunks;
-  launch_passes<Op>(queue, job, later.data());
+void reduce_by(const Reduce& job) {
+  if constexpr (std::floating_point<typename Op::T>) {
+    const bool has_quads =
+        (job.inner == 1 ? job.length : job.inner) % 4 == 0 && is_quad_aligned(job.in.data, element_size(job.in_dtype));
+    if (has_quads) return launch_reduction<Op, 4>(job);
+  }
+  launch_reduction<Op, 1>(job);
 }
 
 }  // namespace
 
 void run(const Reduce& job) {
-  const Queue queue(job.device);
   with_compute_type(job.divisor > 1 ? DType::f64 : job.in_dtype, [&](auto type) {
     using namespace scalar_math;
     using T = decltype(type);
     switch (job.op) {
-      case ReduceOp::sum: return launch_passes<ValueOf<SumFold, T>>(queue, job, nullptr);
+      case ReduceOp::sum: return reduce_by<ValueOf<SumFold, T>>(job);
       case ReduceOp::sum_squares:
-        return launch_passes<ValueOf<SumSquaresFold, std::conditional_t<std::integral<T>, T, double>>>(queue, job,
-                                                                                                       nullptr);
-      case ReduceOp::max: return launch_passes<ValueOf<MaxFold, T>>(queue, job, nullptr);
-      case ReduceOp::min: return launch_passes<ValueOf<MinFold, T>>(queue, job, nullptr);
-      case ReduceOp::argmax: return launch_passes<PositionOf<MaxFold, T>>(queue, job, nullptr);
-      default: return launch_passes<PositionOf<MinFold, T>>(queue, job, nullptr);
+        return reduce_by<ValueOf<SumSquaresFold, std::conditional_t<std::integral<T>, T, double>>>(job);
+      case ReduceOp::max: return reduce_by<ValueOf<MaxFold, T>>(job);
+      case ReduceOp::min: return reduce_by<ValueOf<MinFold, T>>(job);
+      case ReduceOp::argmax: return reduce_by<PositionOf<MaxFold, T>>(job);
+      default: return reduce_by<PositionOf<MinFold, T>>(job);
     }
   });
 }

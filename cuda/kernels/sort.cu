@@ -3,21 +3,13 @@
 #include <bit>
 
 #include "core/jobs/backend.h"
-#include "core/kernels/convert.h"
+#include "core/kernels/divisor.h"
+#include "core/kernels/order.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/radix_sort.h"
 
 namespace sheaf::detail::cu {
 namespace {
-
-/// An unsigned number, as wide as `T`, that sorts as `x` does.
-template <class T>
-__device__ std::uint64_t ordered_bits(T x) {
-  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-  constexpr Bits sign = Bits{1} << (8 * sizeof(T) - 1);
-  const Bits bits = x == 0 ? 0 : bits_as<Bits>(x);  // -0 ties with 0.
-  return std::floating_point<T> && (bits & sign) != 0 ? static_cast<Bits>(~bits) : bits ^ sign;
-}
 
 template <class T>
 __global__ void key_by_value_kernel(Pairs pairs, const void* values, std::int64_t count, bool descending) {
@@ -28,14 +20,17 @@ __global__ void key_by_value_kernel(Pairs pairs, const void* values, std::int64_
   }
 }
 
-__global__ void key_by_row_kernel(Pairs pairs, std::int64_t count, std::int64_t length) {
+__global__ void key_by_row_kernel(Pairs pairs, std::int64_t count, Divisor length) {
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
-    pairs.keys[i] = static_cast<std::uint64_t>(pairs.values[i] / length);
+    pairs.keys[i] = static_cast<std::uint64_t>(length.quotient_of(pairs.values[i]));
   }
 }
 
-__global__ void position_in_row_kernel(std::int64_t* positions, Pairs pairs, std::int64_t count, std::int64_t length) {
-  for (std::int64_t i = first_item(); i < count; i += item_step()) positions[i] = pairs.values[i] % length;
+__global__ void position_in_row_kernel(const __grid_constant__ Sort job, Pairs pairs, Divisor keep) {
+  for (std::int64_t i = first_item(); i < job.rows * job.keep; i += item_step()) {
+    const std::int64_t row = keep.quotient_of(i), start = row * job.length;
+    job.positions.as<std::int64_t>()[i] = pairs.values[start + i - row * job.keep] - start;
+  }
 }
 
 }  // namespace
@@ -51,10 +46,11 @@ void run(const Sort& job) {
   launch(op, queue, grid, key_by_value, sorter.pairs(), job.keys.as<const void>(), count, job.descending);
   sorter.sort(op, static_cast<int>(8 * element_size(job.dtype)));
   if (job.rows > 1) {
-    launch(op, queue, grid, key_by_row_kernel, sorter.pairs(), count, job.length);
+    launch(op, queue, grid, key_by_row_kernel, sorter.pairs(), count, Divisor(job.length));
     sorter.sort(op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(job.rows - 1))));
   }
-  launch(op, queue, grid, position_in_row_kernel, job.positions.as<std::int64_t>(), sorter.pairs(), count, job.length);
+  launch(op, queue, grid_for(queue, job.rows * job.keep), position_in_row_kernel, job, sorter.pairs(),
+         Divisor(job.keep));
 }
 
 }  // namespace sheaf::detail::cu

@@ -4,6 +4,7 @@
 
 #include "core/jobs/loop.h"
 #include "core/kernels/convert.h"
+#include "core/kernels/divisor.h"
 #include "cuda/kernels/launch.cuh"
 
 namespace sheaf::detail::cu {
@@ -42,7 +43,7 @@ struct StridedLoop {
   };
 
   explicit StridedLoop(const Loop& loop) : numel(loop.numel), rank(loop.rank) {
-    std::copy_n(loop.shape, rank, shape);
+    for (int axis = 1; axis < rank; ++axis) shape[axis] = Divisor(std::max<std::int64_t>(loop.shape[axis], 1));
     std::copy_n(loop.operands, std::min(loop.count, Operands), operands);
   }
 
@@ -50,7 +51,8 @@ struct StridedLoop {
     Place place = {};
     for (int axis = rank - 1; axis >= 0; --axis) {
       // The outermost axis needs no division, so a contiguous loop has none.
-      const std::int64_t outer = axis == 0 ? 0 : element / shape[axis], step = element - outer * shape[axis];
+      const std::int64_t outer = axis == 0 ? 0 : shape[axis].quotient_of(element),
+                         step = element - outer * shape[axis].value;
       for (int i = 0; i < Operands; ++i) place.offsets[i] += step * operands[i].strides[axis];
       element = outer;
     }
@@ -70,7 +72,7 @@ struct StridedLoop {
 
   std::int64_t numel;
   int rank;
-  std::int64_t shape[max_rank] = {};
+  Divisor shape[max_rank];
   LoopOperand operands[Operands] = {};
 };
 

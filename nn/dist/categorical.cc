@@ -2,16 +2,15 @@
 
 #include <cmath>
 
+#include "core/kernels/convert.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
-#include "core/ops/selection.h"
 #include "nn/dist/events.h"
 #include "sheaf/autograd.h"
 
 namespace sheaf::dist {
 namespace {
 
-using detail::categorical_log_prob;
 using detail::fail;
 using detail::impl;
 
@@ -56,29 +55,19 @@ Tensor Categorical::sample(const SampleOptions& options) const {
 }
 
 Sample Categorical::sample_with_log_prob(const SampleOptions& options) const {
-  const Tensor uniform = contiguous(
+  const auto [chosen, log_prob] = detail::draw_class(
+      logits_,
       detail::noise_for(op, options, batch_of(logits_), detail::compute_type(logits_.dtype()), impl(logits_), rand));
-  const Tensor chosen = empty_like(uniform, {.dtype = DType::i64});
-  return {chosen, detail::sum_over_event(categorical_log_prob(logits_, chosen, uniform), event_dims_)};
+  return {chosen, detail::sum_over_event(log_prob, event_dims_)};
 }
 
 Tensor Categorical::log_prob(const Tensor& value) const {
-  const std::int64_t classes = logits_.size(-1);
   Shape shape = batch_of(logits_);
   if (!detail::broadcast_into(shape, value.shape()))
     fail("{}: classes of shape {} do not broadcast with {}", op, value.shape(), batch_of(logits_));
-  // On a GPU the kernel checks the range itself.
-  if (value.device().is_cpu()) {
-    detail::without_wrapping(op, value, classes);
-  } else {
-    detail::require_same_device(op, impl(logits_), impl(value));
-    detail::check_positions(op, value, classes, 0);
-  }
-  const Tensor chosen = contiguous(expand(to(value, logits_.device(), DType::i64), shape));
-  const bool repeats_rows = detail::ends_with(shape, batch_of(logits_));
-  return detail::sum_over_event(
-      categorical_log_prob(repeats_rows ? logits_ : expand(logits_, detail::joined(shape, {classes})), chosen),
-      event_dims_);
+  const Tensor classes = value.shape() == shape ? value : expand(value, shape);
+  return detail::sum_over_event(detail::class_log_prob(op, logits_, logits_.dim() - 1, classes, 1, logits_.dtype()),
+                                event_dims_);
 }
 
 Tensor Categorical::entropy() const {

@@ -2,6 +2,7 @@
 
 #include "core/base/axes.h"
 #include "core/ops/checks.h"
+#include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/selection.h"
 #include "sheaf/ops.h"
@@ -38,8 +39,7 @@ Tensor reduced(const Tensor& losses, Reduction reduction, const Tensor& input, c
 /// The Huber loss over `divisor`.
 Tensor huber(const char* op, const Tensor& input, const Tensor& target, double threshold, double divisor) {
   if (!(threshold > 0)) fail("{}: the threshold must be positive, got {}", op, threshold);
-  const Tensor error = error_of(op, input, target), clipped = clamp(error, -threshold, threshold);
-  return (divisor == 1 ? clipped : clipped / divisor) * (error - 0.5 * clipped);
+  return map(MapOp::huber, {error_of(op, input, target), threshold, 1 / divisor});
 }
 
 int class_axis(const char* op, const Tensor& input) {
@@ -48,19 +48,21 @@ int class_axis(const char* op, const Tensor& input) {
   return input.dim() == 1 ? 0 : 1;
 }
 
-Tensor negated_at_classes(const char* op, const Tensor& log_probs, const Tensor& target) {
-  const int axis = class_axis(op, log_probs);
-  if (target.shape() != without_axis(log_probs.shape(), axis)) {
-    fail("{}: an input of shape {} needs classes of shape {}, got {}", op, log_probs.shape(),
-         without_axis(log_probs.shape(), axis), target.shape());
+const Tensor& checked_classes(const char* op, const Tensor& input, int axis, const Tensor& target) {
+  if (target.shape() != without_axis(input.shape(), axis)) {
+    fail("{}: an input of shape {} needs classes of shape {}, got {}", op, input.shape(),
+         without_axis(input.shape(), axis), target.shape());
   }
-  return -squeeze(gather(log_probs, axis, unsqueeze(without_wrapping(op, target, log_probs.size(axis)), axis)), axis);
+  return target;
 }
 
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, LossOptions options) {
-  return reduced(square(error_of("mse_loss", input, target)), options.reduction, input, target);
+  const Tensor error = error_of("mse_loss", input, target);
+  const double count = options.reduction == Reduction::mean ? static_cast<double>(error.numel()) : 1;
+  return reduced(options.reduction == Reduction::none ? square(error) : sum_of_squares("mse_loss", error, count),
+                 Reduction::none, input, target);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, LossOptions options) {
@@ -78,21 +80,26 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, SmoothL1Options
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, LossOptions options) {
   require_pair("binary_cross_entropy_with_logits", input, target);
-  const Tensor logits = widened(input);
-  return reduced(lerp(softplus(logits), softplus(-logits), target), options.reduction, input, target);
+  return reduced(map(MapOp::binary_cross_entropy, {widened(input), target}), options.reduction, input, target);
 }
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, LossOptions options) {
-  const int axis = class_axis("cross_entropy", input);
-  const Tensor log_probs = log_softmax(widened(input), axis);
-  if (!is_floating_point(target.dtype()))
-    return reduced(negated_at_classes("cross_entropy", log_probs, target), options.reduction, input, target);
-  require_pair("cross_entropy", input, target);
-  return reduced(-sum(weigh(target, log_probs), axis), options.reduction, input, target);
+  constexpr const char* op = "cross_entropy";
+  const int axis = class_axis(op, input);
+  if (is_floating_point(target.dtype())) {
+    require_pair(op, input, target);
+    return reduced(-sum(weigh(target, log_softmax(widened(input), axis)), axis), options.reduction, input, target);
+  }
+  const Tensor& classes = checked_classes(op, input, axis, target);
+  return reduced(class_log_prob(op, input, axis, classes, -1, compute_type(input.dtype())), options.reduction, input,
+                 target);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, LossOptions options) {
-  return reduced(negated_at_classes("nll_loss", input, target), options.reduction, input, target);
+  constexpr const char* op = "nll_loss";
+  const int axis = class_axis(op, input);
+  const Tensor classes = without_wrapping(op, checked_classes(op, input, axis, target), input.size(axis));
+  return reduced(-squeeze(gather(input, axis, unsqueeze(classes, axis)), axis), options.reduction, input, target);
 }
 
 }  // namespace sheaf::nn

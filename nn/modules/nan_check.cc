@@ -32,19 +32,20 @@ Worst worst_in(const Range& range) {
 Worst worst_input(const Job& job, std::span<const Range> ranges) {
   Worst worst = Worst::finite;
   for (const Range& range : ranges) worst = range.use != Use::write ? std::max(worst, worst_in(range)) : worst;
+  const auto see = [&](double x) {
+    if (!std::isfinite(x)) worst = std::max(worst, std::isnan(x) ? Worst::nan : Worst::infinity);
+  };
   const Loop* loop = job.as<Map>() ? &job.as<Map>()->loop : (job.as<Fused>() ? &job.as<Fused>()->loop : nullptr);
-  for (int i = 0; loop != nullptr && i < loop->count; ++i) {
-    const LoopOperand& x = loop->operands[i];
-    if (x.data == nullptr && !std::isfinite(x.real))
-      worst = std::max(worst, std::isnan(x.real) ? Worst::nan : Worst::infinity);
-  }
+  for (int i = 0; loop != nullptr && i < loop->count; ++i)
+    see(loop->operands[i].data == nullptr ? loop->operands[i].real : 0);
+  if (const auto* list = job.as<MapList>()) std::ranges::for_each(list->numbers, see);
   return worst;
 }
 
 /// Such jobs are how a program gets rid of the NaNs that it expects.
 bool only_selects(const Job& job) {
-  const Map* map = job.as<Map>();
-  return job.as<Indexed>() || (map && (map->op == MapOp::copy || map->op == MapOp::where || map->op == MapOp::clamp));
+  const MapOp op = job.as<Map>() ? job.as<Map>()->op : (job.as<MapList>() ? job.as<MapList>()->op : MapOp::add);
+  return job.as<Indexed>() || op == MapOp::copy || op == MapOp::where || op == MapOp::clamp;
 }
 
 [[noreturn]] void report(const Job& job, std::span<const Range> ranges, const Range& result, const char* what) {
@@ -68,6 +69,13 @@ bool only_selects(const Job& job) {
 struct NanCheck::State final : Observer {
   void on_job(const Job& job) override {
     if (job.as<Lend>() != nullptr) return job.pass_to(next());
+    if (const Gemm* product = job.as<Gemm>(); product != nullptr && product->activation == Activation::relu) {
+      // A ReLU would hide a negative infinity.
+      Gemm bare = *product;
+      bare.activation = Activation::none;
+      on_job(JobOf<Gemm>(bare));
+      return on_job(JobOf<Map>(product->activation_pass()));
+    }
     const std::vector<Range> ranges = job.ranges();
     // The inputs matter only if a result is bad, but by then one that is overwritten is gone.
     const bool overwrites = std::ranges::any_of(ranges, [&](const Range& in) {

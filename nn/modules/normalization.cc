@@ -38,9 +38,9 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 Tensor LayerNorm::operator()(const Tensor& x) const {
   const ModuleScope scope(*this);
   require_features("LayerNorm", x, shape_);
-  Tensor y = self_standardize(x, last_axes(shape_.size()), eps_);
-  if (weight.defined()) y = bias.defined() ? map(MapOp::mul_add, {y, weight, bias}) : y * weight;
-  return sheaf::to(y, x.dtype());
+  if (shape_.size() == 1) return layer_norm(x, weight, bias, eps_);
+  const auto as_row = [&](const Tensor& p) { return p.defined() ? flatten(expand(p, shape_)) : p; };
+  return view(layer_norm(flatten(x, -shape_.size()), as_row(weight), as_row(bias), eps_), x.shape());
 }
 
 void LayerNorm::members(Members& member) {
@@ -65,16 +65,17 @@ Tensor RunningNorm::operator()(const Tensor& x) const {
 
 Tensor RunningNorm::scale() const { return sqrt(var + eps_); }
 
-// Chan, Golub and LeVeque's rule for the moments of two samples together.
 void RunningNorm::update(const Tensor& x) const {
   require_features("RunningNorm", x, mean.shape());
   if (x.numel() == 0) return;
   const NoGrad no_grad;
-  const Tensor batch = sheaf::to(reshape(x, with_axis(mean.shape(), 0, -1)), DType::f64);
-  const Tensor shift = batch.mean(0) - mean, share = batch.size(0) / sheaf::to(count + batch.size(0), DType::f64);
-  var.copy_(lerp(var, batch.var(0, {.correction = 0}), share) + square(shift) * share * (1 - share));
-  mean += shift * share;
-  count += batch.size(0);
+  for (const Tensor* own : {&mean, &var, &count}) {
+    require_same_device("RunningNorm", impl(x), impl(*own));
+    check_writable("RunningNorm", impl(*own), false);
+  }
+  if (var.shape() != mean.shape() || count.dim() > 0)
+    fail("RunningNorm: mean, var and count have the shapes {}, {} and {}", mean.shape(), var.shape(), count.shape());
+  merge_moments(reshape(x, with_axis(mean.shape(), 0, -1)), mean, var, count);
 }
 
 void RunningNorm::members(Members& member) {

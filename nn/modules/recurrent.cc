@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/base/axes.h"
+#include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "nn/modules/module_scope.h"
 #include "sheaf/nn/init.h"
@@ -44,24 +45,26 @@ std::string Recurrent::describe() const {
 }
 
 /// `x` is [time, batch, features], and the state [batch, hidden].
-Tensor Recurrent::run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c,
-                            const std::vector<Tensor>& resets) const {
-  // The input's share of the gates does not depend on the state, so one product serves all steps.
-  std::vector<Tensor> steps = unbind(linear(x, layer.weight_ih, layer.bias_ih));
-  for (std::size_t time = 0; time < steps.size(); ++time) {
-    if (!resets.empty()) {
-      h = where(resets[time], 0, h);
-      if (c.defined()) c = where(resets[time], 0, c);
-    }
-    const Tensor hidden_gates = linear(h, layer.weight_hh, layer.bias_hh);
-    if (cell_ == Cell::lstm) {
-      std::tie(h, c) = lstm_cell(steps[time] + hidden_gates, c);
-    } else {
-      h = gru_cell(steps[time], hidden_gates, h);
-    }
-    steps[time] = h;
+Tensor Recurrent::run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c, const Tensor& resets) const {
+  const std::int64_t width = (cell_ == Cell::lstm ? 4 : 3) * hidden_size_;
+  const auto require = [&](const Tensor& p, const Shape& shape) {
+    if (p.shape() == shape && p.dtype() == x.dtype() && p.device() == x.device()) return;
+    fail("{}: the input is {} on {}, and needs such a parameter of shape {}, but that is {} {} on {}", name(),
+         x.dtype(), x.device(), shape, p.dtype(), p.shape(), p.device());
+  };
+  require(layer.weight_ih, {width, x.size(-1)});
+  require(layer.weight_hh, {width, hidden_size_});
+  if (layer.bias_hh.defined()) require(layer.bias_hh, {width});
+  if (x.size(0) == 0) return zeros({0, x.size(1), hidden_size_}, x.options());
+  if (resets.defined()) {
+    h = where(resets[0], 0, h);
+    if (c.defined()) c = where(resets[0], 0, c);
   }
-  return steps.empty() ? zeros({0, x.size(1), hidden_size_}, x.options()) : stack(steps);
+  // The input's share of the gates does not depend on the state, so one product serves all steps.
+  if (cell_ == Cell::gru)
+    return gru_layer(linear(x, layer.weight_ih, layer.bias_ih), layer.weight_hh, layer.bias_hh, resets, h);
+  const Tensor bias = layer.bias_ih.defined() ? layer.bias_ih + layer.bias_hh : Tensor();
+  return lstm_layer(linear(x, layer.weight_ih, bias), layer.weight_hh, resets, h, c);
 }
 
 Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset) const {
@@ -92,7 +95,8 @@ Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset
   };
 
   std::vector<Tensor> hs = by_layer(h), cs = cell_ == Cell::lstm ? by_layer(c) : std::vector<Tensor>(layers_.size());
-  const auto resets = reset.defined() ? unbind(unsqueeze(time_first(reset), -1)) : std::vector<Tensor>();
+  if (reset.defined()) require_same_device(name(), impl(x), impl(reset));
+  const Tensor resets = reset.defined() ? unsqueeze(time_first(reset), -1) : reset;
   for (std::size_t i = 0; i < layers_.size(); ++i) sequence = run_layer(layers_[i], sequence, hs[i], cs[i], resets);
   h = reshape(stack(hs), outer);
   if (cell_ == Cell::lstm) c = reshape(stack(cs), outer);

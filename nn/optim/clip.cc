@@ -4,7 +4,7 @@
 
 #include "core/base/fail.h"
 #include "core/ops/fused/fused.h"
-#include "core/tensor/impl.h"
+#include "core/ops/map_batch.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -41,16 +41,19 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
 
   DType dtype = DType::f32;
   for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
-  const Tensor total = sqrt(sum(sums_of_squares(gradients))),
-               factor = to(clamp_max(max_norm / (total + 1e-6), 1), dtype);
-  for (const Tensor& gradient : gradients) gradient *= to(factor, gradient.device());
-  return to(total, dtype);
+  auto [total, factor] = norm_of_all(gradients, max_norm, dtype);
+  MapBatch scaling("clip_grad_norm_", MapOp::mul);
+  for (const Tensor& gradient : gradients) scaling.write(gradient, {gradient, factor = to(factor, gradient.device())});
+  scaling.flush();
+  return total;
 }
 
 void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {
   if (!(clip_value >= 0)) fail("clip_grad_value_: clip_value cannot be negative, got {}", clip_value);
   const NoGrad no_grad;
-  for (const Tensor& gradient : gradients_of(parameters)) gradient.clamp_(-clip_value, clip_value);
+  MapBatch clamping("clip_grad_value_", MapOp::clamp);
+  for (const Tensor& gradient : gradients_of(parameters)) clamping.write(gradient, {gradient, -clip_value, clip_value});
+  clamping.flush();
 }
 
 }  // namespace sheaf::nn

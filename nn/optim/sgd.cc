@@ -2,7 +2,7 @@
 
 #include "core/base/fail.h"
 #include "core/kernels/convert.h"
-#include "core/ops/map.h"
+#include "core/ops/map_batch.h"
 #include "nn/optim/group.h"
 #include "sheaf/ops.h"
 
@@ -38,24 +38,49 @@ class SGDGroup : public ParameterGroup {
   }
 
   void step() override {
+    PoolVector<Move> moves;
     for (Slot& slot : slots) {
-      const Tensor& parameter = slot.parameter;
-      if (!parameter.grad().defined()) continue;
-      Tensor direction = to(parameter.grad(), compute_type(parameter.dtype()));
-      if (options_.weight_decay != 0) direction = map(MapOp::mul_add, {parameter, options_.weight_decay, direction});
-      if (options_.momentum != 0) direction = with_momentum(slot, direction);
-      parameter -= direction * on(parameter.device()).lr;
+      const Tensor gradient = slot.parameter.grad();
+      if (gradient.defined()) moves.push_back({slot, to(gradient, compute_type(gradient.dtype()))});
     }
+    if (options_.weight_decay != 0) {
+      for_all(moves, MapOp::mul_add, [&](MapBatch& batch, Move& move) {
+        move.direction = batch.make({move.slot.parameter, options_.weight_decay, move.direction});
+      });
+    }
+    if (options_.momentum != 0) add_momentum(moves);
+    for_all(moves, MapOp::descend, [&](MapBatch& batch, Move& move) {
+      const Tensor& parameter = move.slot.parameter;
+      batch.write(parameter, {parameter, move.direction, on(parameter.device()).lr});
+    });
   }
 
  private:
-  Tensor with_momentum(Slot& slot, const Tensor& gradient) const {
-    const bool is_damped = options_.dampening != 0 && !slot.state.empty();
-    prepare(slot);
-    const Tensor& buffer = slot.state[0];
-    map_in_place("SGD", MapOp::mul_add,
-                 {buffer, options_.momentum, is_damped ? gradient * (1 - options_.dampening) : gradient});
-    return options_.nesterov ? map(MapOp::mul_add, {buffer, options_.momentum, gradient}) : buffer;
+  struct Move {
+    Slot& slot;
+    Tensor direction, damped = {};
+  };
+
+  /// One kernel for all parameters.
+  static void for_all(std::span<Move> moves, MapOp op, const auto& add) {
+    MapBatch batch("SGD", op);
+    for (Move& move : moves) add(batch, move);
+    batch.flush();
+  }
+
+  void add_momentum(std::span<Move> moves) const {
+    for_all(moves, MapOp::mul, [&](MapBatch& batch, Move& move) {
+      const bool is_damped = options_.dampening != 0 && !move.slot.state.empty();
+      move.damped = is_damped ? batch.make({move.direction, 1 - options_.dampening}) : move.direction;
+      prepare(move.slot);
+    });
+    for_all(moves, MapOp::mul_add, [&](MapBatch& batch, Move& move) {
+      batch.write(move.slot.state[0], {move.slot.state[0], options_.momentum, move.damped});
+    });
+    for_all(moves, MapOp::mul_add, [&](MapBatch& batch, Move& move) {
+      const Tensor& buffer = move.slot.state[0];
+      move.direction = options_.nesterov ? batch.make({buffer, options_.momentum, move.direction}) : buffer;
+    });
   }
 
   SGDOptions options_;

@@ -24,7 +24,8 @@ ${CMAKE_CXX_COMPILER_VERSION}, CUDA ${CUDAToolkit_VERSION}, for architectures ${
   set_target_properties(describe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   sheaf_warnings(describe)
 else()
-  target_sources(cuda_test PRIVATE costs_test.cc injected_test.cc simulated_embedding_test.cc)
+  target_sources(cuda_test PRIVATE costs_test.cc injected_test.cc simulated_embedding_test.cc
+    ${PROJECT_SOURCE_DIR}/bench/updates.cc)
   # The kernels' tests use one stream, so the schedule means nothing to them.
   add_test(NAME Cuda.OnTheEarlySchedule COMMAND cuda_test --gtest_filter=-Kernels.*)
   set_tests_properties(Cuda.OnTheEarlySchedule PROPERTIES ENVIRONMENT SHEAF_SIMULATOR_SCHEDULE=early TIMEOUT 300)

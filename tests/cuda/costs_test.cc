@@ -2,6 +2,7 @@
 
 #include <sheaf/sheaf.h>
 
+#include "bench/updates.h"
 #include "tests/cuda/cost.h"
 #include "tests/cuda/on_gpu.h"
 
@@ -77,6 +78,10 @@ TEST_F(Costs, AdamIsOneLaunch) {
 TEST_F(Costs, ALinearLayerAndASampleAreOneLaunchEach) {
   const Tensor x = randn({4, 4}, {.device = device()});
   EXPECT_EQ(cost_of([&] { linear(x, x, x[0]); }).launches, 1);
+  const nn::Sequential rectified(nn::Linear(4, 4, {.device = device()}), nn::ReLU(),
+                                 nn::Linear(4, 4, {.bias = false, .device = device()}), nn::ReLU());
+  rectified(x);
+  EXPECT_EQ(cost_of([&] { rectified(x); }).launches, 2);
   EXPECT_EQ(cost_of([&] { randn_like(x); }).launches, 1);
 }
 
@@ -90,6 +95,72 @@ TEST_F(Costs, AllTheLeavesOfATensorDictMoveInOneLaunch) {
   EXPECT_EQ(cost_of([&] { stack(parts); }).launches, 1);
   EXPECT_EQ(cost_of([&] { cat({td, td}); }).launches, 1);
   EXPECT_EQ(cost_of([&] { td.set_at(2, parts[0]); }).launches, 1);
+  const TensorDict batch = td[rows];
+  EXPECT_EQ(cost_of([&] { td.set_at(rows, batch); }).launches, 1);
+  EXPECT_EQ(cost_of([&] { td.set_at(Slice(2, 7), batch); }).launches, 1);
+}
+
+std::int64_t launches_of(const std::function<void()>& work) { return cost_of(work).launches; }
+
+TEST_F(Costs, RowOpsAreOneLaunchEachWay) {
+  for (const Shape& shape : {Shape{6, 5}, {700, 16}}) {
+    const Tensor x = randn(shape, {.device = device()}).requires_grad_(), seed = ones_like(x);
+    const Tensor classes = zeros({shape[0]}, here(DType::i64));
+    const nn::LayerNorm norm(shape[1], {.device = device()});
+    const nn::RunningNorm running(shape[1], {.device = device()});
+    const auto with_gradient = [&](const std::function<Tensor()>& op) {
+      x.set_grad({});
+      return launches_of([&] { op().backward(seed); });
+    };
+    EXPECT_EQ(with_gradient([&] { return softmax(x, -1); }), 2);
+    EXPECT_EQ(with_gradient([&] { return log_softmax(x, 0); }), 2);
+    EXPECT_EQ(with_gradient([&] { return norm(x); }), 4);
+    EXPECT_EQ(launches_of([&] { norm(x), softmax(x, 1), logsumexp(x, 1), x.std(0); }), 4);
+    EXPECT_EQ(launches_of([&] { nn::cross_entropy(x, classes, {nn::Reduction::none}); }), 1);
+    EXPECT_EQ(launches_of([&] { running.update(x); }), 3);
+  }
+}
+
+TEST_F(Costs, ListsAreOneLaunch) {
+  for (const int count : {17, 300}) {
+    TensorDict weights;
+    std::vector<Tensor> parameters;
+    for (int i = 0; i < count; ++i) {
+      parameters.push_back(ones(i == 0 ? Shape() : Shape{i}, here()).requires_grad_());
+      parameters.back().set_grad(parameters.back());
+      weights.set(std::to_string(i), parameters.back().detach());
+    }
+    const TensorDict targets = weights.clone();
+    optim::SGD sgd(parameters, {.lr = 0.1, .momentum = 0.9});
+    sgd.step();
+    EXPECT_EQ(launches_of([&] { nn::clip_grad_norm_(parameters, 1); }), 2);
+    EXPECT_EQ(launches_of([&] { nn::clip_grad_value_(parameters, 1); }), 1);
+    EXPECT_EQ(launches_of([&] { targets.lerp_(weights, 0.005); }), 1);
+    EXPECT_EQ(launches_of([&] { targets.update_(weights * 2 + targets); }), 3);
+    EXPECT_EQ(launches_of([&] { sgd.step(); }), 2);
+  }
+}
+
+TEST_F(Costs, DrawsTakeFewLaunchesHoweverManyTheWeights) {
+  const Tensor weights = rand({100'000}, {.device = device()});
+  EXPECT_EQ(launches_of([&] { multinomial(weights, 64, {.replacement = true}); }), 6);
+  EXPECT_EQ(launches_of([&] { multinomial(weights, 1); }), 6);
+}
+
+TEST_F(Costs, WholeUpdatesKeepToTheirLaunches) {
+  const auto launches = [](bench::Update (*make)(const Shape&, Device), const Shape& size) {
+    const bench::Update update = make(size, device());
+    for (int i = 0; i < 2; ++i) update.step();
+    const simulator::Counters cost = cost_of(update.step);
+    EXPECT_EQ(cost.synchronisations, 0);
+    return cost.launches;
+  };
+  EXPECT_EQ(launches(bench::sac_update, {10, 3, 2, 8}), 104);
+  EXPECT_EQ(launches(bench::ppo_tanh_update, {10, 2, 3, 8, 8}), 85);
+  EXPECT_EQ(launches(bench::act_and_value, {4, 3, 2, 8}), 14);
+  EXPECT_EQ(launches(bench::transformer_update, {2, 3, 8, 2}), 57);
+  EXPECT_EQ(launches(bench::reward_terms, {16, 12}), 14);
+  for (const int steps : {3, 10}) EXPECT_EQ(launches(bench::lstm_update, {steps, 2, 3, 4}), 4 * steps + 18);
 }
 
 TEST_F(Costs, ASteadyStepNeitherWaitsNorAllocates) { expect_steady_steps({device()}); }

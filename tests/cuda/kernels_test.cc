@@ -1,13 +1,15 @@
 // Every kernel against the CPU back end, on the sizes and layouts at which it changes path.
 
-#include <sheaf/random.h>
+#include <sheaf/sheaf.h>
 
 #include <cmath>
 #include <cstdlib>
 
 #include "core/jobs/submit.h"
 #include "core/kernels/scalar_functors.h"
-#include "core/tensor/impl.h"
+#include "core/ops/fused/fused.h"
+#include "core/ops/map_batch.h"
+#include "core/ops/rows.h"
 #include "cuda/gpu_state.h"
 #include "tests/cuda/on_gpu.h"
 
@@ -125,8 +127,8 @@ TEST_F(Kernels, ConversionsBetweenAllTypes) {
 TEST_F(Kernels, Arange) { EXPECT_TRUE(is_close(arange(many(), here(i64)), arange(many()), exact)); }
 
 TEST_F(Kernels, ReductionsOverRowsColumnsAndChunks) {
-  const Shape shapes[] = {{1, 1, 1},     {300, 3, 1},  {5, 100, 1},  {17, 1100, 1},
-                          {1, 20001, 1}, {2, 300, 35}, {1, 9000, 2}, {1, 2, many()}};
+  const Shape shapes[] = {{1, 1, 1},    {300, 3, 1},  {5, 100, 1},    {17, 1100, 1}, {1, 20001, 1},
+                          {2, 300, 35}, {1, 9000, 2}, {1, 2, many()}, {1, 40000, 1}, {2, 1100, 36}};
   for (const Shape& shape : shapes) {
     for (const DType dtype : {f32, f64, i32}) {
       const Tensors x = {numbers(shape, dtype)};
@@ -200,9 +202,19 @@ TEST_F(Kernels, IndexedReadsWritesAndSums) {
 }
 
 TEST_F(Kernels, IndexedSumsRoundAsTheCpuDoes) {
-  EXPECT_TRUE(agree({randint(4, {500}), randn({500, 3})}, exact, [](auto& in) {
-    return zeros({4, 3}, in[1].options()).index_put_({in[0]}, in[1], true);
-  }));
+  // Without a sort, with several warps for a slice, and with a sort.
+  for (const Shape& shape : {Shape{500, 3}, {70, 45}, {3100, 3}}) {
+    for (const DType dtype : all_types) {
+      if (shape[0] == 500 && dtype != f32) continue;
+      const Tensor terms = is_floating_point(dtype) ? randn(shape).to(dtype) : numbers(shape, dtype);
+      EXPECT_TRUE(agree(
+          {randint(4, {shape[0]}), terms}, exact,
+          [&](auto& in) {
+            return zeros({shape[0] * 17, shape[1]}, in[1].options()).index_put_({in[0]}, in[1], true).narrow(0, 0, 4);
+          }))
+          << shape << dtype;
+    }
+  }
 }
 
 TEST_F(Kernels, SortAndNonzero) {
@@ -296,7 +308,7 @@ TEST_F(Kernels, EveryFunctorWithSeveralResults) {
 #undef SHEAF_CHECK
 }
 
-TEST_F(Kernels, ScansAndCategoricalDraws) {
+TEST_F(Kernels, ScansOfManyLinesAndOfFew) {
   const Shape shape = {many(), 3};
   for (const DType dtype : {f32, f64, i64}) {
     EXPECT_TRUE(agree({numbers(shape, dtype)}, exact, [](auto& in) { return cumsum(in[0], 1); })) << dtype;
@@ -305,18 +317,98 @@ TEST_F(Kernels, ScansAndCategoricalDraws) {
     const auto [advantage, target] = gae(in[0], in[1], in[0] - in[1], in[2], in[2] & (in[0] > 0), {0.5, 0.75, 1});
     return cat({advantage, target});
   };
-  const auto draw = [](const Tensors& in) {
-    const Device where = in[0].device();
-    const Tensor uniform = full({many()}, 0.3, {compute_type(in[0].dtype()), where});
-    const Tensor chosen = empty({many()}, {i64, where}), log_prob = empty({many()}, in[0].options());
-    submit(Categorical{where, in[0].dtype(), address_of(in[0]), address_of(uniform), address_of(chosen),
-                       address_of(log_prob), many(), many(), 3});
-    return cat({chosen.to(f64), log_prob.to(f64)});
-  };
   for (const DType dtype : reals) {
     const Tensors x = {numbers(shape, dtype), numbers(shape, dtype), numbers(shape, boolean)};
     EXPECT_TRUE(agree(x, exact, estimate)) << dtype;
-    EXPECT_TRUE(agree(x, rounding_of(dtype), draw)) << dtype;
+    // Few lines go in segments. Episodes end both within those and hardly ever.
+    for (const int episode : {5, 500}) {
+      const Tensors few = {numbers({2, 301, 3}, dtype), numbers({2, 301, 3}, dtype),
+                           randint(episode, {2, 301, 3}) == 0};
+      EXPECT_TRUE(agree(few, rounding_of(dtype), estimate)) << dtype;
+    }
+  }
+  for (const DType dtype : {f32, f64, i64}) {
+    const Tensor terms = numbers({2, 301, 3}, dtype),
+                 factors = where(terms > 0, 2, is_floating_point(dtype) ? Scalar(-0.5) : Scalar(-1)).to(dtype);
+    EXPECT_TRUE(agree({terms, factors}, exact, [](auto& in) {
+      return cat({cumsum(in[0], 1), cumprod(in[1], 1)});
+    })) << dtype;
+  }
+}
+
+TEST_F(Kernels, DivisorsAreExact) {
+  // Each axis of a transposed view is a divisor, and so is the length of a sorted row.
+  for (const std::int64_t size : {1, 2, 3, 7, 255, 256, 257, 641}) {
+    const Tensors x = {arange(size * 15).view({size, 3, 5})};
+    EXPECT_TRUE(agree(x, exact, [](auto& in) { return in[0].permute({1, 2, 0}) + 1; })) << size;
+  }
+}
+
+/// A row op's results and gradients, end to end.
+Tensor with_gradients(Tensors in, const std::function<Tensor(const Tensors&)>& op) {
+  for (Tensor& x : in) x = x.detach().requires_grad_(is_floating_point(x.dtype()));
+  const Tensor y = op(in);
+  y.backward(cos(arange(y.numel(), {f64, y.device()})).view(y.shape()).to(y.dtype()));
+  Tensors parts = {y.detach().flatten()};
+  for (const Tensor& x : in) {
+    if (x.grad().defined()) parts.push_back(x.grad().flatten());
+  }
+  return cat(parts);
+}
+
+/// Each takes logits, a weight for each of their columns, and a class for each row.
+const std::function<Tensor(const Tensors&)> row_ops[] = {
+    [](auto& in) { return softmax(in[0], -1); },
+    [](auto& in) { return log_softmax(in[0], -1); },
+    [](auto& in) { return logsumexp(in[0], -1); },
+    [](auto& in) { return in[0].std(-1, {.correction = 0}); },
+    [](auto& in) { return layer_norm(in[0], in[1], in[1], 1e-5); },
+    [](auto& in) { return nn::cross_entropy(in[0], in[2], {nn::Reduction::none}); },
+    [](auto& in) { return dist::Categorical(in[0]).sample_with_log_prob({.noise = (in[2] % 7 + 0.37) / 7}).log_prob; },
+};
+
+// One thread, part of a warp, a warp and a block for a row; and last, the definitions in ordinary ops.
+TEST_F(Kernels, RowsOfEveryLength) {
+  for (const Shape& shape : {Shape{300, 3}, {37, 12}, {5, 50}, {3, 260}, {2, 2052}, {2, 2051}, {1, 32772}}) {
+    for (const DType dtype : {bf16, f32, f64}) {
+      if (shape[1] > 300 && dtype != f32) continue;
+      const Tensors x = {numbers(shape, dtype), numbers({shape[1]}, dtype), randint(shape[1], {shape[0]})};
+      const Tolerance tolerance = {rounding_of(dtype).relative, dtype == bf16 ? 0x1p-7 : (dtype == f32 ? 2e-5 : 1e-12)};
+      for (const auto& op : row_ops) {
+        for (const bool is_transposed : {false, true}) {
+          const auto compute = [&](Tensors in) {
+            if (is_transposed) in[0] = in[0].t().contiguous().t();
+            return with_gradients(in, op);
+          };
+          EXPECT_TRUE(agree(x, tolerance, compute)) << shape << dtype << ' ' << &op - row_ops << ' ' << is_transposed;
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, ListsOverTablesOfEverySize) {
+  for (const DType dtype : reals) {
+    for (const std::size_t count : {3, dtype == f32 ? 620 : 40}) {
+      // They lie end to end, so that some are aligned and some are not.
+      std::vector<std::int64_t> sizes(count, 3);
+      sizes[0] = 4099;
+      sizes[1] = 2050;
+      const auto total = static_cast<std::int64_t>(4099 + 2050 + 3 * (count - 2));
+      const Tensors x = {numbers({total}, dtype), numbers({total}, dtype), scalar(0.25, {f64})};
+      EXPECT_TRUE(agree(x, rounding_of(dtype),
+                        [&](auto& in) {
+                          const Tensor result = in[0].clone();
+                          const Tensors targets = split_with_sizes(result, sizes),
+                                        ends = split_with_sizes(in[1], sizes);
+                          MapBatch batch("lerp_", MapOp::lerp);
+                          for (std::size_t i = 0; i < count; ++i) batch.write(targets[i], {targets[i], ends[i], in[2]});
+                          batch.flush();
+                          const auto [norm, factor] = norm_of_all(ends, 3, compute_type(dtype));
+                          return cat({result.to(f64), stack({norm, factor}).to(f64)});
+                        }))
+          << dtype << count;
+    }
   }
 }
 
@@ -415,6 +507,26 @@ TEST_F(Misaligned, Adam) {
       const AdamSlot slot = {address_of(x[0]), address_of(x[1]),  address_of(x[2]),
                              address_of(x[3]), address_of(steps), 16};
       submit(Adam{where, dtype, {0.5, 0.75, 1e-3, 0.125, false}, {&slot, 1}, address_of(lr), address_of(scratch)});
+    });
+  }
+}
+
+TEST_F(Misaligned, Rows) {
+  for (const DType dtype : {f16, bf16, f32}) {
+    expect_agreement(matrices(5, dtype), rounding_of(dtype), [](Tensors& x) {
+      run_rows({RowOp::layer_norm, 1, f32}, {x[0], x[1], {}}, {x[2], x[3], x[4], 1e-5});
+    });
+  }
+}
+
+TEST_F(Misaligned, ListsAndReductions) {
+  for (const DType dtype : reals) {
+    expect_agreement(matrices(4, dtype, 1), rounding_of(dtype), [](Tensors& x) {
+      MapBatch batch("test", MapOp::mul_add);
+      batch.write(x[0], {x[1], x[2], x[3]});
+      batch.flush();
+      x[1].copy_(norm_of_all({&x[2], 1}, 1, f64).first);
+      x[2].copy_(x[3].sum() + x[3].view({4, 4}).amax(0).sum());
     });
   }
 }

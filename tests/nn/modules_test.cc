@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/ops/fused/fused.h"
 #include "tests/support/properties.h"
 #include "tests/support/testing.h"
 
@@ -130,24 +129,56 @@ TEST_P(Modules, RecurrentLayersCheckTheirArguments) {
   EXPECT_EQ(std::get<0>(lstm(x[Slice(0, 0)])).shape(), Shape({0, 2, 4}));
 }
 
-TEST_P(Modules, FusedCellsMatchTheirDefinitions) {
+/// One step in ordinary ops. `x` and `y` are the gates from the input and from the state.
+void composed_cell(bool is_lstm, const Tensor& x, const Tensor& y, Tensor& h, Tensor& c) {
+  if (is_lstm) {
+    const auto gate = chunk(x + y, 4, 1);
+    c = sigmoid(gate[1]) * c + sigmoid(gate[0]) * tanh(gate[2]);
+    h = sigmoid(gate[3]) * tanh(c);
+  } else {
+    const auto a = chunk(x, 3, 1), b = chunk(y, 3, 1);
+    h = lerp(tanh(a[2] + sigmoid(a[0] + b[0]) * b[2]), h, sigmoid(a[1] + b[1]));
+  }
+}
+
+TEST_P(Modules, RecurrentLayersMatchTheirDefinitions) {
   check_property([] {
-    const std::int64_t batch = choose(0, 40), hidden = choose(1, 70);
-    const auto input = [&](std::int64_t gates) {
-      return sin(any_tensor({batch, gates * hidden}, device())).mul_(3).requires_grad_();
+    const std::int64_t steps = choose(1, 4), batch = choose(0, 9), hidden = choose(1, 20);
+    const bool is_lstm = choose(0, 1) == 0;
+    const nn::RecurrentOptions options = {.device = device(), .dtype = DType::f64};
+    const nn::LSTM lstm(3, hidden, options);
+    const nn::GRU gru(3, hidden, options);
+    const auto input = [&](const Shape& shape) {
+      return randn(shape, {.dtype = DType::f64, .device = device()}).requires_grad_();
     };
-    const auto require_same = [](const Tensor& fused, const Tensor& composed, const std::vector<Tensor>& inputs) {
-      require(is_close(fused, composed, {1e-5, 2e-6}));
-      const auto actual = grad({fused.sum()}, inputs, {.retain_graph = true}),
-                 expected = grad({composed.sum()}, inputs, {.retain_graph = true});
-      for (std::size_t i = 0; i < inputs.size(); ++i) require(is_close(actual[i], expected[i], {1e-5, 2e-6}));
-    };
-    const Tensor state = input(1), gates = input(4), first = input(3), second = input(3);
-    const auto fused = detail::lstm_cell(gates, state), composed = detail::composed_lstm_cell(gates, state);
-    require_same(fused.first, composed.first, {gates, state});
-    require_same(fused.second, composed.second, {gates, state});
-    require_same(detail::gru_cell(first, second, state), detail::composed_gru_cell(first, second, state),
-                 {first, second, state});
+    const Tensor x = input({steps, batch, 3}), h0 = input({1, batch, hidden}), c0 = input({1, batch, hidden});
+    const Tensor reset = rand({steps, batch}, {.device = device()}) < 0.25;
+    std::vector<Tensor> p = is_lstm ? lstm.parameters() : gru.parameters(), fused(3, c0), outputs;
+    if (is_lstm) {
+      const auto [y, state] = lstm(x, nn::LSTM::State(h0, c0), reset);
+      fused = {y, std::get<0>(state), std::get<1>(state)};
+    } else {
+      std::tie(fused[0], fused[1]) = gru(x, h0, reset);
+    }
+    Tensor h = h0[0], c = c0[0];
+    for (std::int64_t time = 0; time < steps; ++time) {
+      h = where(reset[time].unsqueeze(1), 0, h);
+      if (is_lstm) c = where(reset[time].unsqueeze(1), 0, c);
+      composed_cell(is_lstm, linear(x[time], p[0], p[2]), linear(h, p[1], p[3]), h, c);
+      outputs.push_back(h);
+    }
+    const Tensor composed[] = {stack(outputs), h.unsqueeze(0), c.unsqueeze(0)};
+    // Each result by itself, so that the others' gradients are absent.
+    const auto which = static_cast<std::size_t>(choose(0, is_lstm ? 2 : 1));
+    require(is_close(fused[which], composed[which], {1e-12, 1e-13}));
+    p.insert(p.end(), {x, h0});
+    if (is_lstm) p.push_back(c0);
+    const auto actual = grad({sin(fused[which]).sum()}, p), expected = grad({sin(composed[which]).sum()}, p);
+    for (std::size_t i = 0; i < p.size(); ++i) require(is_close(actual[i], expected[i], {1e-12, 1e-13}));
+    const NoGrad no_grad;
+    const Tensor again =
+        is_lstm ? std::get<0>(lstm(x, nn::LSTM::State(h0, c0), reset)) : std::get<0>(gru(x, h0, reset));
+    require(is_close(again, fused[0], {0, 0}));
   });
 }
 

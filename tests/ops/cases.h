@@ -14,6 +14,8 @@ struct Input {
   Shape shape;
   double low = -2, high = 2;
   DType dtype = DType::f64;
+  /// Along an axis of size `high`, so that the range grows with that axis.
+  bool holds_positions = false;
 };
 
 using Tensors = std::vector<Tensor>;
@@ -45,7 +47,10 @@ Case resized(Case row, int dim, std::int64_t size);
 std::vector<Case> degenerate_cases();
 
 inline Input positive(const Shape& shape) { return {shape, 0.25, 2}; }
-inline Input positions(const Shape& shape, int low, int high) { return {shape, double(low), double(high), DType::i64}; }
+inline Input integers(const Shape& shape, int low, int high) { return {shape, double(low), double(high), DType::i64}; }
+inline Input positions(const Shape& shape, int low, int high) {
+  return {shape, double(low), double(high), DType::i64, true};
+}
 inline Input mask(const Shape& shape) { return {shape, -1, 1, DType::boolean}; }
 
 /// On the CPU, with the reals in f64. Always the same.

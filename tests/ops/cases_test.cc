@@ -39,8 +39,7 @@ bool is_chain(const Case& row) {
   const char* words[] = {"number on the left", "prod",       "baddbmm", "arithmetic", "keyed chain",
                          "Sequential",         "LSTM",       "GRU",     "huber",      "KL",
                          "Normal log_prob",    "Categorical"};
-  return row.name == "tan" ||
-         std::ranges::any_of(words, [&](const char* word) { return row.name.find(word) != std::string::npos; });
+  return std::ranges::any_of(words, [&](const char* word) { return row.name.find(word) != std::string::npos; });
 }
 
 TEST_P(Cases, MatchPyTorch) {

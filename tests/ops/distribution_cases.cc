@@ -10,7 +10,7 @@ Value pair(const dist::Sample& sample) { return Tuple::of(sample.value, sample.l
 }  // namespace
 
 std::vector<Case> distribution_cases() {
-  const Input loc = {{3, 4}}, scale = positive({4}), noise = positions({2, 3, 4}, -2, 3), logits = {{2, 3, 4}};
+  const Input loc = {{3, 4}}, scale = positive({4}), noise = integers({2, 3, 4}, -2, 3), logits = {{2, 3, 4}};
   return {
       {"Normal log_prob",
        {loc, scale, {{2, 3, 4}}},
@@ -37,7 +37,7 @@ std::vector<Case> distribution_cases() {
        CALL(TanhNormal(x[0], x[1], {.low = 2, .high = 6, .event_dims = 1}).log_prob(x[2])),
        "tanh_normal(*x[:2], 2, 6).log_prob(x[2]).sum(-1)"},
       {"TanhNormal rsample with log_prob",
-       {loc, scale, noise, positions({4}, 1, 4)},
+       {loc, scale, noise, integers({4}, 1, 4)},
        CALL(pair(TanhNormal(x[0], x[1], {.low = -1, .high = x[3]}).rsample_with_log_prob({.noise = x[2] * 0.5}))),
        "with_log_prob(tanh_normal(*x[:2], -1, x[3]), (x[3] - 1) / 2 + (x[3] + 1) / 2 * (x[0] + x[1] * x[2] * "
        "0.5).tanh())"},
@@ -61,14 +61,14 @@ std::vector<Case> distribution_cases() {
        "(lambda d: (d.logits, d.probs, d.mode, d.entropy()))(D.Categorical(logits=x[0]))"},
       {"masked Categorical",
        {logits, positions({2, 3}, 0, 4)},
-       CALL(Categorical(x[0], one_hot(x[1], 4) == 0).entropy()),
-       "D.Categorical(logits=x[0].masked_fill(F.one_hot(x[1], 4) == 1, -torch.inf)).entropy()"},
+       CALL(Categorical(x[0], one_hot(x[1], x[0].dim() > 0 ? x[0].size(-1) : 1) == 0).entropy()),
+       "D.Categorical(logits=x[0].masked_fill(F.one_hot(x[1], x[0].size(-1)) == 1, -torch.inf)).entropy()"},
       {"Categorical KL",
        {logits, logits},
        CALL(kl_divergence(Categorical(x[0]), Categorical(x[1]))),
        "D.kl_divergence(D.Categorical(logits=x[0]), D.Categorical(logits=x[1]))"},
       {"Categorical sample",
-       {logits, positions({2, 3}, 0, 8)},
+       {logits, integers({2, 3}, 0, 8)},
        CALL(pair(Categorical(x[0]).sample_with_log_prob({.noise = x[1] / 8}))),
        "with_log_prob(D.Categorical(logits=x[0]), (x[0].softmax(-1).cumsum(-1) <= x[1][..., None] / 8).sum(-1))"},
   };

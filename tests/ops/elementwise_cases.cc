@@ -30,6 +30,8 @@ std::vector<Case> elementwise_cases() {
       {"pow 0.5", {above_0}, CALL(pow(x[0], 0.5)), "x[0] ** 0.5", ELEMENT(std::pow(a[0], 0.5))},
       {"pow -0.5", {above_0}, CALL(pow(x[0], -0.5)), "x[0] ** -0.5", ELEMENT(std::pow(a[0], -0.5))},
       {"pow -1", {above_0}, CALL(pow(x[0], -1)), "x[0] ** -1", ELEMENT(std::pow(a[0], -1))},
+      {"pow -2", {above_0}, CALL(pow(x[0], -2)), "x[0] ** -2", ELEMENT(std::pow(a[0], -2))},
+      {"pow 1.5", {above_0}, CALL(pow(x[0], 1.5)), "x[0] ** 1.5", ELEMENT(std::pow(a[0], 1.5))},
       {"pow 0", {any}, CALL(pow(x[0], 0)), "x[0] ** 0", ELEMENT(std::pow(a[0], 0))},
       {"number on the left", {any}, CALL(2 / (3 - x[0])), "2 / (3 - x[0])", ELEMENT(2 / (3 - a[0]))},
       {"neg", {any}, CALL(neg(x[0])), "torch.neg(*x)", ELEMENT(-a[0])},

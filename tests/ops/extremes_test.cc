@@ -180,8 +180,6 @@ TEST(LongCases, DISABLED_MatchF64OverAMillionElements) {
     // A recurrent layer would take a million steps.
     if (short_row.name.find("LSTM") != std::string::npos || short_row.name.find("GRU") != std::string::npos) continue;
     for (const int dim : {0, -1}) {
-      // Each of very many values would go through very many classes.
-      if (short_row.name == "Categorical log_prob" && dim == -1) continue;
       const std::int64_t at_100 = most_elements(resized(short_row, dim, 100));
       if (at_100 == 0 || most_elements(resized(short_row, dim, 200)) > 3 * at_100) continue;
       const Case row = resized(short_row, dim, 100'000'000 / at_100);

@@ -150,6 +150,7 @@ Tensors other_work(Device device) {
   }
   TensorDict td({{"x", x.clone()}, {"n", arange(5, here)}}, {5});
   td.set_at(1, td[Slice(3, 4)].clone()[0]);
+  td.set_at(tensor({4, 0}), td[Slice(1, 3)].clone());
   const TensorDict rows = td[randint(full({}, 5, here), {7})];
   const auto [advantage, target] = gae(x, x, x, x > 0, x > 1, {.time_dim = 0});
   const auto [action, log_prob] = dist::Categorical(x).sample_with_log_prob();
@@ -168,6 +169,8 @@ Tensors other_work(Device device) {
           cumsum(x, 0),
           randperm(6, {.device = device}),
           multinomial(x.abs(), 2),
+          multinomial(x.abs(), 9, {.replacement = true}),
+          td["x"],
           x.t().clone().index_put_({tensor({2, 0})}, 7),
           std::get<1>(nn::NormalParamExtractor()(x))};
 }

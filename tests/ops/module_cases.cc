@@ -3,14 +3,14 @@
 namespace sheaf::test {
 namespace {
 
-/// Puts given tensors in place of a module's parameters, history and all.
+/// Puts given tensors in place of a module's parameters, history and all. They may be of another size.
 class Substitution final : public nn::Members {
  public:
   explicit Substitution(const Tensor* first) : next_(first) {}
 
  private:
   void visit(std::string_view /*name*/, Tensor& tensor, bool /*is_parameter*/) override {
-    if (tensor.shape() != next_->shape()) throw Error("the parameters are not in PyTorch's order");
+    if (tensor.dim() != next_->dim()) throw Error("the parameters are not in PyTorch's order");
     tensor = *next_++;
   }
   void visit(std::string_view /*name*/, nn::Module& child) override { child.members(*this); }
@@ -53,33 +53,33 @@ std::vector<Case> module_cases() {
       {"LogSoftmax", {batch}, CALL(nn::LogSoftmax(1)(x[0])), "nn.LogSoftmax(1)(x[0])"},
       {"LayerNorm",
        {{{2, 3, 4}}, batch, batch},
-       CALL(with(nn::LayerNorm({3, 4}), x, 1)(x[0])),
-       "call(nn.LayerNorm((3, 4)), x, 1, x[0])"},
+       CALL(with(nn::LayerNorm(x[1].shape()), x, 1)(x[0])),
+       "call(nn.LayerNorm(x[1].shape), x, 1, x[0])"},
       {"plain LayerNorm",
        {batch},
-       CALL(nn::LayerNorm(4, {.eps = 0.1, .elementwise_affine = false})(x[0])),
-       "nn.LayerNorm(4, 0.1, False)(x[0])"},
+       CALL(nn::LayerNorm(x[0].size(-1), {.eps = 0.1, .elementwise_affine = false})(x[0])),
+       "nn.LayerNorm(x[0].size(-1), 0.1, False)(x[0])"},
       {"Embedding",
        {positions({2, 4}, 0, 3), batch},
        CALL(with(nn::Embedding(3, 4), x, 1)(x[0])),
        "call(nn.Embedding(3, 4), x, 1, x[0])"},
       {"LSTM",
        {{{4, 2, 3}}, weights({8, 3}), weights({8, 2}), weights({8}), weights({8})},
-       CALL(with(nn::LSTM(3, 2), x, 1)(x[0])),
-       "call(nn.LSTM(3, 2), x, 1, x[0])"},
+       CALL(with(nn::LSTM(x[0].size(-1), x[2].size(1)), x, 1)(x[0])),
+       "call(nn.LSTM(x[0].size(-1), x[2].size(1)), x, 1, x[0])"},
       {"deep LSTM with a state",
        {{{3, 4, 1}}, {{2, 3, 2}}, {{2, 3, 2}}, weights({8, 1}), weights({8, 2}), weights({8, 2}), weights({8, 2})},
-       CALL(with(nn::LSTM(1, 2, {.num_layers = 2, .bias = false, .batch_first = true}), x, 3)(
+       CALL(with(nn::LSTM(1, x[4].size(1), {.num_layers = 2, .bias = false, .batch_first = true}), x, 3)(
            x[0], nn::LSTM::State(x[1], x[2]))),
-       "call(nn.LSTM(1, 2, 2, False, True), x, 3, x[0], (x[1], x[2]))"},
+       "call(nn.LSTM(1, x[4].size(1), 2, False, True), x, 3, x[0], (x[1], x[2]))"},
       {"LSTM with resets",
        {{{4, 2, 3}}, mask({4, 2}), weights({8, 3}), weights({8, 2}), weights({8}), weights({8})},
-       CALL(with(nn::LSTM(3, 2), x, 2)(x[0], {}, x[1])),
-       "with_resets(nn.LSTM(3, 2), x)"},
+       CALL(with(nn::LSTM(x[0].size(-1), x[3].size(1)), x, 2)(x[0], {}, x[1])),
+       "with_resets(nn.LSTM(x[0].size(-1), x[3].size(1)), x)"},
       {"GRU of one sequence",
        {{{4, 3}}, {{1, 2}}, weights({6, 3}), weights({6, 2}), weights({6}), weights({6})},
-       CALL(with(nn::GRU(3, 2), x, 2)(x[0], x[1])),
-       "call(nn.GRU(3, 2), x, 2, x[0], x[1])"},
+       CALL(with(nn::GRU(x[0].size(-1), x[3].size(1)), x, 2)(x[0], x[1])),
+       "call(nn.GRU(x[0].size(-1), x[3].size(1)), x, 2, x[0], x[1])"},
       {"deep GRU with resets",
        {{{4, 2, 3}},
         mask({4, 2}),
@@ -91,8 +91,8 @@ std::vector<Case> module_cases() {
         weights({6, 2}),
         weights({6}),
         weights({6})},
-       CALL(with(nn::GRU(3, 2, {.num_layers = 2}), x, 2)(x[0], {}, x[1])),
-       "with_resets(nn.GRU(3, 2, 2), x)"},
+       CALL(with(nn::GRU(x[0].size(-1), x[3].size(1), {.num_layers = 2}), x, 2)(x[0], {}, x[1])),
+       "with_resets(nn.GRU(x[0].size(-1), x[3].size(1), 2), x)"},
       {"extractor biased_softplus_1.0",
        {{{2, 2, 7}}},
        CALL(nn::NormalParamExtractor({.scale_mapping = "biased_softplus_1.0", .scale_lb = 0.625})(x[0])),
@@ -123,8 +123,8 @@ std::vector<Case> module_cases() {
        R"(extractor("none", 0.625)(x[0]))"},
       {"independent scale",
        {batch, {{4}}},
-       CALL(with(nn::AddStateIndependentNormalScale({4}), x, 1)(x[0])),
-       "call(tensordict.nn.AddStateIndependentNormalScale(4), x, 1, x[0])"},
+       CALL(with(nn::AddStateIndependentNormalScale(x[1].shape()), x, 1)(x[0])),
+       "call(tensordict.nn.AddStateIndependentNormalScale(x[1].shape), x, 1, x[0])"},
       // Losses
       {"mse_loss", {batch, batch}, CALL(nn::mse_loss(x[0], x[1])), "F.mse_loss(*x)"},
       {"l1_loss",

@@ -55,7 +55,8 @@ TEST_P(Products, HoldAcrossShapesAndLayouts) {
   const auto check = [] {
     for (const Shape& size :
          {Shape{1, 64, 17}, Shape{2, 7, 64}, Shape{4, 29, 33}, Shape{13, 35, 300}, Shape{67, 1, 19}, Shape{50, 3, 70},
-          Shape{25, 80, 5}, Shape{8, 270, 9}, Shape{7, 113, 2}, Shape{3, 32, 260}, Shape{11, 54, 1}, Shape{3, 2, 0}}) {
+          Shape{25, 80, 5}, Shape{8, 270, 9}, Shape{7, 113, 2}, Shape{3, 32, 260}, Shape{11, 54, 1}, Shape{3, 2, 0},
+          Shape{3, 2, 1100}, Shape{1030, 1, 6}, Shape{1, 70, 7}}) {
       check_layouts(size, device());
       check_layer(size, device());
     }
@@ -87,6 +88,16 @@ TEST_P(Products, AnActivationInTheLayerMatchesOneAfterIt) {
   for (const Shape& size : {Shape{1, 20}, Shape{40, 1}, Shape{9, 20}}) {
     const nn::Sequential network(nn::Linear(32, size[1], {.device = device()}), nn::ReLU());
     EXPECT_TRUE(all(isnan(network(full({size[0], 32}, NAN, here())))).item<bool>()) << size;
+  }
+}
+
+TEST_P(Products, AReluInTheLayerKeepsNanInEveryType) {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    for (const bool has_bias : {true, false}) {
+      const nn::Linear layer(4, 3, {has_bias, device(), dtype});
+      const Tensor x = randn({5, 4}, {dtype, device()}).index_put_({1, 2}, NAN);
+      EXPECT_TRUE(is_close(nn::Sequential(layer, nn::ReLU())(x), relu(layer(x)), {0, 0})) << dtype;
+    }
   }
 }
 

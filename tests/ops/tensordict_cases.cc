@@ -5,7 +5,8 @@ namespace {
 
 /// The child has one batch axis more than the root.
 TensorDict tree(const Tensors& x) {
-  return TensorDict({{"a", x[0]}, {"next", TensorDict({{"b", x[1]}}, {2, 3, 2})}}, {2, 3});
+  const Shape inner = x[1].dim() == 0 ? Shape() : Shape{x[1].size(0), x[1].size(1), x[1].size(2)};
+  return TensorDict({{"a", x[0]}, {"next", TensorDict({{"b", x[1]}}, inner)}}, x[0].shape());
 }
 
 TensorDict written(TensorDict td, const TensorDict& row) { return td.set_at(1, row); }
@@ -24,7 +25,7 @@ std::vector<Case> tensordict_cases() {
       {"td ellipsis", {a, b}, CALL(tree(x)[{ellipsis, 1}]), "tree(x)[..., 1]"},
       {"td slice and new axis", {a, b}, CALL(tree(x)[{none, Slice(), Slice(1, none)}]), "tree(x)[None, :, 1:]"},
       {"td rows", {a, b, positions({4}, 0, 2)}, CALL(tree(x)[x[2]]), "tree(x)[x[2]]"},
-      {"td two tensors", {a, b, positions({4}, 0, 2)}, CALL(tree(x)[{x[2], x[2] + 1}]), "tree(x)[x[2], x[2] + 1]"},
+      {"td two tensors", {a, b, integers({4}, 0, 2)}, CALL(tree(x)[{x[2], x[2] + 1}]), "tree(x)[x[2], x[2] + 1]"},
       {"td mask", {a, b, mask({2, 3})}, CALL(tree(x)[x[2]]), "tree(x)[x[2]]"},
       {"td gather", {a, b, positions({2, 4}, 0, 3)}, CALL(tree(x).gather(1, x[2])), "tree(x).gather(1, x[2])"},
       {"td reshape", {a, b}, CALL(tree(x).reshape({3, -1})), "tree(x).reshape(3, -1)"},
@@ -35,7 +36,7 @@ std::vector<Case> tensordict_cases() {
        {a, b},
        CALL(tree(x).unsqueeze(-1).unsqueeze(0).squeeze(3)),
        "tree(x).unsqueeze(-1).unsqueeze(0).squeeze(3)"},
-      {"td expand", {a, b}, CALL(tree(x).expand({2, 2, 3})), "tree(x).expand(2, 2, 3)"},
+      {"td expand", {a, b}, CALL(tree(x).expand(x[0].dim() == 0 ? Shape{2} : Shape{2, x[0].size(0), x[0].size(1)})), "tree(x).expand(2, *x[0].shape)"},
       {"td split", {a, b}, CALL(tree(x).split(2, 1)), "tree(x).split(2, 1)"},
       {"td chunk", {a, b}, CALL(tree(x).chunk(2)), "tree(x).chunk(2)"},
       {"td unbind", {a, b}, CALL(tree(x).unbind(1)), "tree(x).unbind(1)"},

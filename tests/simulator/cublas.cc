@@ -50,6 +50,7 @@ struct Product {
   Operand a, b, c;
   std::int64_t batch = 1;
   const void* bias = nullptr;
+  bool rectifies = false;
   double alpha = 0, beta = 0;
   bool is_tf32 = false;
 };
@@ -97,7 +98,8 @@ void compute(const Product& p) {
         T value = static_cast<T>(p.alpha) * sums.data()[i];
         if (p.beta != 0) value += static_cast<T>(p.beta) * convert<T>(c[i]);
         if (p.bias != nullptr) value += convert<T>(static_cast<const Stored*>(p.bias)[i]);
-        c[i] = convert<Stored>(value);
+        // cuBLASLt does not promise that its ReLU keeps a NaN, so in one type this one does not.
+        c[i] = convert<Stored>(p.rectifies && (std::same_as<T, double> ? !(value > 0) : value < 0) ? T(0) : value);
       }
     }
   }
@@ -287,14 +289,16 @@ cublasStatus_t matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, cons
                       const cublasLtMatmulAlgo_t* algo, void* workspace, std::size_t bytes, cudaStream_t stream) {
   const auto description = held<Description>(opaque);
   const auto needs = held<Preference>(algo);
-  require(c == d && layout_c == layout_d && description.epilogue == CUBLASLT_EPILOGUE_BIAS,
-          "only an in-place product with a bias is simulated");
+  const bool has_bias = (description.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0,
+             rectifies = (description.epilogue & CUBLASLT_EPILOGUE_RELU) != 0;
+  require(c == d && layout_c == layout_d && (description.epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS) == 0,
+          "only an in-place product with a bias or a ReLU is simulated");
   require(is_aligned(a, needs.alignments[0]) && is_aligned(b, needs.alignments[1]) &&
               is_aligned(c, needs.alignments[2]) && is_aligned(d, needs.alignments[3]),
           "a matrix is less aligned than the heuristic was told");
-  if (bytes < needs.workspace_bytes || description.bias == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+  if (bytes < needs.workspace_bytes || (has_bias && description.bias == nullptr)) return CUBLAS_STATUS_INVALID_VALUE;
   return queue({operand(a, layout_a, description.op_a), operand(b, layout_b, description.op_b),
-                operand(d, layout_d, CUBLAS_OP_N), 1, description.bias},
+                operand(d, layout_d, CUBLAS_OP_N), 1, has_bias ? description.bias : nullptr, rectifies},
                alpha, beta, description.mode, {handle->device, stream, workspace, bytes});
 }
 

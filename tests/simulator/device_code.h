@@ -33,6 +33,51 @@ inline unsigned atomicInc(unsigned* word, unsigned limit) {
   return std::exchange(*word, *word >= limit ? 0 : *word + 1);
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+namespace sheaf::simulator {
+
+inline constexpr int ballot = -1;
+
+/// Waits until every lane that `mask` names has made this call on this line, with this mask. Returns the `bits` of lane
+/// `source`, which must be one of them, or for a `ballot` the lanes whose bits are not 0.
+std::uint64_t exchange_in_warp(unsigned mask, std::uint64_t bits, int source, int line);
+
+inline int own_lane() { return static_cast<int>(threadIdx.x % 32); }
+
+template <class T>
+T shuffle(unsigned mask, T value, int source, int line) {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) >= 4, "CUDA shuffles numbers of 32 or 64 bits");
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = exchange_in_warp(mask, bits, source, line);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+}  // namespace sheaf::simulator
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane, int width = 32, int line = __builtin_LINE()) {
+  return sheaf::simulator::shuffle(mask, value, sheaf::simulator::own_lane() / width * width + lane % width, line);
+}
+
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance, int width = 32, int line = __builtin_LINE()) {
+  const int own = sheaf::simulator::own_lane();
+  return sheaf::simulator::shuffle(mask, value, own % width < distance ? own : own - distance, line);
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
+  return sheaf::simulator::shuffle(mask, value, sheaf::simulator::own_lane() ^ bits, line);
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool condition, int line = __builtin_LINE()) {
+  return static_cast<unsigned>(
+      sheaf::simulator::exchange_in_warp(mask, condition ? 1 : 0, sheaf::simulator::ballot, line));
+}
+
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace sheaf::simulator {

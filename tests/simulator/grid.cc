@@ -1,8 +1,9 @@
 // Runs a grid: one block at a time and one thread at a time, both in a seeded, shuffled order.
 //
-// A thread keeps its fiber only while it waits at a barrier. Otherwise the next thread takes it over, so a kernel
-// without barriers is a plain loop.
+// A thread keeps its fiber only while it waits for others. Otherwise the next thread takes it over, so a kernel
+// without barriers and shuffles is a plain loop.
 
+#include <array>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <deque>
@@ -107,13 +108,52 @@ class BlockRunner {
   void wait_at_barrier(int line) {
     require(waiting_.empty() || line == barrier_line_, "the threads of a block wait at different barriers");
     barrier_line_ = line;
-    const unsigned thread = threadIdx.x;
     waiting_.push_back(running_);
+    pause();
+  }
+
+  std::uint64_t exchange(unsigned mask, std::uint64_t bits, int source, int line) {
+    const auto names = [&](int lane) { return (mask >> lane & 1) != 0; };
+    require(names(own_lane()), "a lane is missing from the mask of its own call");
+    require(source == ballot || (source >= 0 && source < 32 && names(source)),
+            "a shuffle reads a lane that its mask leaves out");
+    Lane *warp = &lanes_[threadIdx.x / 32 * 32], &own = lanes_[threadIdx.x];
+    own = {running_, mask, bits, 0, source, line};
+    unsigned& arrived = arrived_[threadIdx.x / 32];
+    arrived |= 1U << own_lane();
+    if ((arrived & mask) != mask) {
+      pause();
+      return own.result;
+    }
+    arrived &= ~mask;
+    std::uint64_t votes = 0;
+    for (int lane = 0; lane < 32; ++lane) votes |= names(lane) && warp[lane].bits != 0 ? 1U << lane : 0;
+    for (int lane = 0; lane < 32; ++lane) {
+      if (!names(lane)) continue;
+      Lane& other = warp[lane];
+      require(other.mask == mask && other.line == line,
+              "the lanes of a warp make different calls, or with different masks");
+      other.result = source == ballot ? votes : warp[other.source].bits;
+      if (&other != &own) ready_.push_back(other.fiber);
+    }
+    return own.result;
+  }
+
+ private:
+  /// A thread's last call to its warp.
+  struct Lane {
+    Fiber* fiber;
+    unsigned mask;
+    std::uint64_t bits, result;
+    int source, line;
+  };
+
+  void pause() {
+    const unsigned thread = threadIdx.x;
     running_->toggle();
     threadIdx.x = thread;
   }
 
- private:
   void run_block() {
     for (unstarted_ = Shuffle(blockDim.x, random_); !unstarted_.is_done();) {
       if (idle_.empty()) idle_.push_back(&fibers_.emplace_back([] { instance().run_threads(); }));
@@ -121,15 +161,16 @@ class BlockRunner {
       idle_.pop_back();
       running_->toggle();
     }
-    while (!waiting_.empty()) {
-      require(waiting_.size() == blockDim.x, "some threads of a block never reach a barrier");
-      released_.swap(waiting_);
-      waiting_.clear();
-      for (Shuffle order(blockDim.x, random_); !order.is_done();) {
+    while (!ready_.empty() || !waiting_.empty()) {
+      require(!ready_.empty() || waiting_.size() == blockDim.x, "some threads of a block never reach a barrier");
+      released_.clear();
+      released_.swap(ready_.empty() ? waiting_ : ready_);
+      for (Shuffle order(static_cast<unsigned>(released_.size()), random_); !order.is_done();) {
         running_ = released_[order.next()];
         running_->toggle();
       }
     }
+    require(arrived_ == decltype(arrived_){}, "a lane that a mask names never makes that call");
   }
 
   void run_threads() {
@@ -145,12 +186,18 @@ class BlockRunner {
   const std::function<void()>* thread_ = nullptr;
   Shuffle unstarted_;
   std::deque<Fiber> fibers_;
-  std::vector<Fiber*> idle_, waiting_, released_;
+  std::vector<Fiber*> idle_, waiting_, ready_, released_;
+  std::array<Lane, 1024> lanes_ = {};
+  std::array<unsigned, 32> arrived_ = {};
   Fiber* running_ = nullptr;
   int barrier_line_ = 0;
 };
 
 }  // namespace
+
+std::uint64_t exchange_in_warp(unsigned mask, std::uint64_t bits, int source, int line) {
+  return BlockRunner::instance().exchange(mask, bits, source, line);
+}
 
 cudaError_t launch_grid(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const dim3 grid = config.gridDim, block = config.blockDim;

@@ -202,6 +202,18 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   });
 }
 
+cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t handle) {
+  return runtime_call([&] {
+    Stream& stream = resolve(handle);
+    require(stream.device == current_device && owner_of(to, bytes) == stream.device, "a fill is in the wrong memory");
+    stream.push([=, device = stream.device] {
+      const Access access(device);
+      std::memset(to, value, bytes);
+    });
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, std::size_t bytes,
                                 cudaStream_t stream) {
   return runtime_call([&] {

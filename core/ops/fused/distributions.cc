@@ -1,9 +1,10 @@
 #include "core/autograd/node.h"
-#include "core/jobs/lines.h"
-#include "core/jobs/submit.h"
+#include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
+#include "core/ops/rows.h"
+#include "core/ops/selection.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -17,6 +18,22 @@ void give_sample_gradients(Backward& pass, FusedOp op, const Tensor& noise, std:
   run_fused(op, {d_loc, d_scale}, inputs);
   pass.give(0, d_loc);
   pass.give(1, d_scale);
+}
+
+constexpr const char* no_class_message = "{0}: a row has no class to choose: all are masked, or a logit is NaN";
+
+/// Room for a log-probability's slopes by the logits, if it is to have a gradient.
+Tensor slopes_for(const Tensor& logits) {
+  return wants_grad(logits) ? empty_like(logits, {.dtype = compute_type(logits.dtype())}) : Tensor();
+}
+
+/// Records the log-probability of each row, and drops its axis.
+Tensor with_slopes(const char* op, const Tensor& log_prob, const Tensor& logits, int axis, const Tensor& slopes) {
+  if (slopes.defined()) {
+    record(op, log_prob, {logits},
+           [slopes = Saved(slopes)](Backward& pass) { pass.give(0, weigh(pass.grad(), pass.unpack(slopes))); });
+  }
+  return squeeze(log_prob, axis);
 }
 
 }  // namespace
@@ -66,20 +83,38 @@ Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor
   return result;
 }
 
-Tensor categorical_log_prob(const Tensor& logits, const Tensor& chosen, const Tensor& uniform) {
-  const Tensor rows = contiguous(detach(logits));
-  Tensor log_prob = empty(chosen.shape(), logits.options());
-  const std::int64_t classes = logits.size(-1);
-  if (chosen.numel() > 0) {
-    submit(Categorical{rows.device(), rows.dtype(), address_of(rows), address_of(uniform), address_of(chosen),
-                       address_of(log_prob), chosen.numel(), rows.numel() / classes, classes});
+Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tensor& classes, double sign, DType dtype) {
+  const std::int64_t count = logits.size(axis);
+  // An f32 numbers no more classes than this.
+  if (!suits_rows(logits, axis) || count > 1 << 24 || classes.shape() != without_axis(logits.shape(), axis)) {
+    Tensor table = log_softmax(widened(logits), axis);
+    while (table.dim() <= classes.dim()) table = unsqueeze(table, 0), ++axis;
+    const Tensor chosen = unsqueeze(without_wrapping(op, classes, count), axis);
+    return to(sign * squeeze(gather(expand(table, with_size(chosen.shape(), axis, count)), axis, chosen), axis), dtype);
   }
-  if (!wants_grad(logits)) return log_prob;
-  record("Categorical", log_prob, {logits}, [classes, logits = Saved(logits), chosen = Saved(chosen)](Backward& pass) {
-    const Tensor is_chosen = unsqueeze(pass.unpack(chosen), -1) == arange(classes, {.device = pass.grad().device()});
-    pass.give(0, weigh(unsqueeze(pass.grad(), -1), is_chosen - softmax(pass.unpack(logits), -1)));
-  });
-  return log_prob;
+  // On a GPU the kernel checks the range itself.
+  if (classes.device().is_cpu()) {
+    without_wrapping(op, classes, count);
+  } else {
+    require_same_device(op, impl(logits), impl(classes));
+    check_positions(op, classes, count, 0);
+  }
+  const Tensor slopes = slopes_for(logits), log_prob = allocate_for_rows(logits, axis, dtype);
+  run_rows({RowOp::class_log_prob, axis, compute_type(logits.dtype()), op}, {slopes, log_prob},
+           {logits, unsqueeze(to(classes, logits.device()), axis), sign});
+  return with_slopes(op, log_prob, logits, axis, slopes);
+}
+
+TensorPair draw_class(const Tensor& given, const Tensor& uniform) {
+  const int axis = uniform.dim();
+  const Tensor logits = axis < given.dim() ? given : expand(given, joined(uniform.shape(), {given.size(-1)}));
+  const Tensor slopes = slopes_for(logits), log_prob = allocate_for_rows(logits, axis, logits.dtype()),
+               chosen = allocate_for_rows(logits, axis, DType::i64);
+  // A long running sum in f32 would favour some classes.
+  const DType compute = logits.size(axis) > 1024 ? DType::f64 : compute_type(logits.dtype());
+  run_rows({RowOp::draw_class, axis, compute, "Categorical", no_class_message}, {slopes, log_prob, chosen},
+           {logits, unsqueeze(uniform, axis)});
+  return {squeeze(chosen, axis), with_slopes("Categorical", log_prob, logits, axis, slopes)};
 }
 
 Tensor likeliest_class(const Tensor& logits) {
@@ -89,7 +124,8 @@ Tensor likeliest_class(const Tensor& logits) {
 
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps) {
   Tensor result = empty_like(x);
-  run_fused(FusedOp::standardize, {result}, {x, mean, var, eps});
+  // Running statistics are f64, and may not survive rounding.
+  run_fused(FusedOp::standardize, {result}, {x, mean, var, eps}, DType::f64);
   if (!wants_grad(x)) return result;
   // A copy, since running statistics may well change before the backward pass.
   record("RunningNorm", result, {x}, [var = Saved(var.clone()), eps](Backward& pass) {

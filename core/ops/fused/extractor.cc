@@ -30,13 +30,11 @@ void give_extractor_gradient(Backward& pass, ScaleRule rule, const Tensor& input
   if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
   const TensorImpl& x = impl(input);
   const std::int64_t scales = x.shape.back() / 2, locs = x.shape.back() - scales;
-  pass.produce(0, [&](const Tensor& out, bool add) {
+  pass.overwrite(0, [&](const Tensor& grad) {
     if (x.numel == 0) return;
-    const Tensor grad = add ? empty_like(out) : out;
     submit(ExtractScaleGrad{
         x.device, rule, over_columns(x.device, with_size(x.shape, x.rank() - 1, locs), 0, {grad, pass.grad(0)}),
         over_columns(x.device, with_size(x.shape, x.rank() - 1, scales), locs, {grad, input, pass.grad(1)})});
-    if (add) out.add_(grad);
   });
 }
 

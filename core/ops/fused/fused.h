@@ -20,13 +20,16 @@ Tensor activated_linear(const Tensor& x, const Tensor& weight, const Tensor& bia
 TensorPair extract_normal_params(const Tensor& x, const ScaleRule& rule);
 Tensor composed_scale(const Tensor& raw, const ScaleRule& rule);
 
-/// One step of a recurrent layer, after its products with the weights. The gates are [batch, 4 * hidden], in the order
-/// input, forget, cell, output. Returns h and c.
-TensorPair lstm_cell(const Tensor& gates, const Tensor& c);
-TensorPair composed_lstm_cell(const Tensor& gates, const Tensor& c);
-/// These gates are [batch, 3 * hidden], in the order reset, update, new. Returns h.
-Tensor gru_cell(const Tensor& input_gates, const Tensor& hidden_gates, const Tensor& h);
-Tensor composed_gru_cell(const Tensor& input_gates, const Tensor& hidden_gates, const Tensor& h);
+/// `out = a @ b`, plus a contiguous `bias` or, with `add`, what `out` held. Every axis but the last counts as rows, and
+/// `out` is contiguous. It checks nothing and records nothing.
+void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add, const Tensor& bias = {});
+
+/// An LSTM layer over all of its steps, with one product and one kernel for each. `gates` is the input's share of them,
+/// with both biases: [time, batch, 4 * hidden], in the order input, forget, cell, output. It is contiguous, and is used
+/// up. `resets` is absent or [time, batch, 1]. Returns the outputs, and replaces the state.
+Tensor lstm_layer(const Tensor& gates, const Tensor& weight, const Tensor& resets, Tensor& h, Tensor& c);
+/// These gates are [time, batch, 3 * hidden], in the order reset, update, new, and lack the state's bias.
+Tensor gru_layer(const Tensor& gates, const Tensor& weight, const Tensor& bias, const Tensor& resets, Tensor& h);
 
 /// A sample in the shape of `noise`, and the log-probability of each element. The bounds get no gradient.
 TensorPair normal_sample(const Tensor& loc, const Tensor& scale, const Tensor& noise);
@@ -34,20 +37,26 @@ TensorPair tanh_normal_sample(const Tensor& loc, const Tensor& scale, const Tens
                               const Operand& high);
 Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor& scale, const Operand& low,
                             const Operand& high);
-/// The log-probability of `chosen`, which is contiguous and ends with the batch's shape. With `uniform`, the same
-/// kernel first draws `chosen`.
-Tensor categorical_log_prob(const Tensor& logits, const Tensor& chosen, const Tensor& uniform = {});
+/// `sign` times the log-probability of each of `classes`, which it checks. The logits less `axis` broadcast to them.
+Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tensor& classes, double sign, DType dtype);
+/// A class from the last axis for each uniform number, and its log-probability.
+TensorPair draw_class(const Tensor& logits, const Tensor& uniform);
 /// `argmax` over the last axis, which refuses a row that has no class as a draw does.
 Tensor likeliest_class(const Tensor& logits);
 
 /// `(x - mean) / sqrt(var + eps)`. Only `x` gets a gradient.
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps);
-/// The same with the mean and the biased variance of `x` itself over `dims`, in the compute type. It lives beside
-/// `var`.
-Tensor self_standardize(const Tensor& x, const Dims& dims, double eps);
+/// Over the last axis. The weight and the bias may be absent.
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps);
+/// Takes the rows of `batch` into a running mean, biased variance and count.
+void merge_moments(const Tensor& batch, const Tensor& mean, const Tensor& var, const Tensor& count);
 
-/// For each contiguous tensor, the sum of its squares. They come in one f64 vector, on the first one's device.
-Tensor sums_of_squares(std::span<const Tensor> tensors);
+/// The sum of the squares of all elements, over `divisor`.
+Tensor sum_of_squares(const char* op, const Tensor& x, double divisor);
+
+/// The 2-norm of contiguous tensors together, and the factor that brings it down to `limit`. Both are on the first
+/// one's device, and `dtype` is f32 or f64.
+TensorPair norm_of_all(std::span<const Tensor> tensors, double limit, DType dtype);
 
 struct AdamState {
   const Tensor &parameter, &steps, &exp_avg, &exp_avg_sq;

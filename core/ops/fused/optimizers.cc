@@ -5,17 +5,26 @@
 
 namespace sheaf::detail {
 
-Tensor sums_of_squares(std::span<const Tensor> tensors) {
-  constexpr DType dtype = DType::f64;
-  Tensor sums = zeros({tensors.size()}, {dtype, tensors[0].device()});
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const TensorImpl& x = impl(tensors[i]);
-    if (x.numel == 0) continue;
-    const Tensor slot = sums[i], sum = x.device == slot.device() ? slot : empty({}, {dtype, x.device});
-    submit(Reduce{ReduceOp::sum_squares, x.device, x.address(), x.dtype, address_of(sum), dtype, 1, x.numel, 1});
-    if (!sum.is_same(slot)) slot.copy_(sum);
+TensorPair norm_of_all(std::span<const Tensor> tensors, double limit, DType dtype) {
+  const Device device = tensors[0].device();
+  std::vector<Tensor> elsewhere;
+  PoolVector<ListNorm::Line> lines;
+  lines.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const TensorImpl& x = impl(tensor);
+    if (x.device != device) {
+      elsewhere.push_back(tensor);
+    } else if (x.numel > 0) {
+      lines.push_back({x.address(), x.dtype, x.numel});
+    }
   }
-  return sums;
+  // The norm of the other devices' tensors counts as one more element.
+  const Tensor rest = elsewhere.empty() ? Tensor() : to(norm_of_all(elsewhere, limit, DType::f64).first, device);
+  if (rest.defined()) lines.push_back({address_of(rest), DType::f64, 1});
+  if (lines.empty()) return {zeros({}, {dtype, device}), ones({}, {dtype, device})};
+  TensorPair results = {allocate({}, dtype, device), allocate({}, dtype, device)};
+  submit(ListNorm{device, lines, dtype, address_of(results.first), address_of(results.second), limit});
+  return results;
 }
 
 void adam_step(std::span<const AdamState> states, const AdamRule& rule, const Tensor& lr, const Tensor& scratch) {

@@ -148,6 +148,27 @@ TEST_F(Planted, BarrierThatNotAllThreadsReach) {
   EXPECT_DEATH(run({2, 32}, diverge, 16U, true), "different barriers");
 }
 
+/// The first `callers` lanes each take the number of the lane that is `distance` away.
+__global__ void swap_lanes(float* out, unsigned mask, unsigned callers, int distance) {
+  if (threadIdx.x < callers) out[threadIdx.x] = __shfl_xor_sync(mask, static_cast<float>(threadIdx.x), distance);
+}
+
+__global__ void vote_apart(float* out, bool are_apart) {
+  if (are_apart && threadIdx.x < 16) return void(__ballot_sync(~0U, true));
+  *out = static_cast<float>(__ballot_sync(~0U, threadIdx.x == 1 || threadIdx.x == 4));
+}
+
+TEST_F(Planted, LanesThatDoNotMatchTheirMask) {
+  const Tensor x = zeros({5}, here());
+  run({1, 32}, swap_lanes, data(x), 0xfU, 4U, 1);
+  run({1, 32}, vote_apart, data(x) + 4, false);
+  EXPECT_TRUE(has_values(x, {1, 0, 3, 2, 18}));
+  EXPECT_DEATH(run({1, 32}, swap_lanes, data(x), 0xfU, 5U, 1), "missing from the mask");
+  EXPECT_DEATH(run({1, 32}, swap_lanes, data(x), 0xfU, 3U, 1), "never makes that call");
+  EXPECT_DEATH(run({1, 32}, swap_lanes, data(x), 0xfU, 4U, 4), "that its mask leaves out");
+  EXPECT_DEATH(run({1, 32}, vote_apart, data(x), true), "different calls");
+}
+
 __global__ void count_up(float* out) { out[first_item() + 1] = out[first_item()] + 1; }
 
 TEST_F(Planted, RelianceOnTheOrderOfThreadsOrBlocks) {

@@ -41,7 +41,7 @@ class Recurrent : public nn::Module {
   };
 
   const char* name() const { return cell_ == Cell::lstm ? "LSTM" : "GRU"; }
-  Tensor run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c, const std::vector<Tensor>& resets) const;
+  Tensor run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c, const Tensor& resets) const;
 
   Cell cell_;
   std::int64_t input_size_, hidden_size_;

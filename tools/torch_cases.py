@@ -1,0 +1,69 @@
+"""What the Python of a row in the table of cases may use."""
+
+from typing import Any
+
+import tensordict
+import tensordict.nn
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, distributions, nn
+from torchrl.objectives.value.functional import generalized_advantage_estimate
+
+
+def call(module: nn.Module, x: list[Tensor], first: int, *arguments: Any) -> Any:
+    """Calls `module` with the inputs from `first` on as its parameters."""
+    names = [name for name, _ in module.named_parameters()]
+    return torch.func.functional_call(module, dict(zip(names, x[first:], strict=True)), arguments)
+
+
+def with_resets(module: nn.Module, x: list[Tensor]) -> Any:
+    """Runs a recurrent module step by step over x[0], and zeroes its state wherever x[1] holds."""
+    outputs, state = [], None
+    for step, reset in zip(x[0], x[1], strict=True):
+        keep = ~reset[:, None]
+        if state is not None:
+            state = tuple(part * keep for part in state) if isinstance(state, tuple) else state * keep
+        output, state = call(module, x, 2, step[None], state)
+        outputs.append(output)
+    return torch.cat(outputs), state
+
+
+def put(target: Any, index: Any, values: Any) -> Any:
+    result = target.clone()
+    result[index] = values
+    return result
+
+
+def tree(x: list[Tensor]) -> TensorDict:
+    return TensorDict({"a": x[0], "next": TensorDict({"b": x[1]}, x[1].shape[:3])}, x[0].shape)
+
+
+def tanh_normal(loc: Tensor, scale: Tensor, low: float, high: float | Tensor) -> distributions.Distribution:
+    squash = [distributions.TanhTransform(), distributions.AffineTransform((high + low) / 2, (high - low) / 2)]
+    return distributions.TransformedDistribution(distributions.Normal(loc, scale), squash)
+
+
+SCOPE: dict[str, Any] = {
+    **{helper.__name__: helper for helper in (call, with_resets, put, tree, tanh_normal)},
+    "torch": torch,
+    "nn": nn,
+    "F": nn.functional,
+    "D": distributions,
+    "tensordict": tensordict,
+    "Mod": tensordict.nn.TensorDictModule,
+    "Seq": tensordict.nn.TensorDictSequential,
+    "extractor": tensordict.nn.NormalParamExtractor,
+    "pad_sequence": nn.utils.rnn.pad_sequence,
+    "gae": torch.no_grad()(generalized_advantage_estimate),
+    "with_log_prob": lambda distribution, value: (value, distribution.log_prob(value)),
+}
+
+
+def flatten(result: Any) -> list[Tensor]:
+    """As in tests/ops/cases.h."""
+    if isinstance(result, Tensor):
+        return [result]
+    if isinstance(result, TensorDictBase):
+        entries = [result[key] for key in sorted(result.keys())]
+        return [torch.tensor(result.batch_size, dtype=torch.int64), *flatten(entries)]
+    return [tensor for part in result for tensor in flatten(part)]
