@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <iostream>
 #include <regex>
 
@@ -20,9 +21,11 @@ Case grown(Case row, std::int64_t factor, std::int64_t only) {
   const auto grows = [&](std::int64_t size) { return only != 0 ? size == only : size > 1; };
   for (Input& input : row.inputs) {
     for (int axis = 0; axis < input.shape.size(); ++axis) input.shape[axis] *= grows(input.shape[axis]) ? factor : 1;
-    if (!input.holds_positions || !grows(static_cast<std::int64_t>(input.high))) continue;
-    input.low *= static_cast<double>(factor);
-    input.high *= static_cast<double>(factor);
+    double scale = input.role == Input::Role::weights ? 1 / std::sqrt(factor) : 1;
+    if (input.role == Input::Role::positions && grows(static_cast<std::int64_t>(input.high)))
+      scale = static_cast<double>(factor);
+    input.low *= scale;
+    input.high *= scale;
   }
   return row;
 }
@@ -94,10 +97,13 @@ void serve_each_form(const Case& row, const char* file) {
     std::ranges::transform(even, even.begin(), transposed);
     serve(row, "transposed", even, file);
   }
+  bool is_timed = !even.empty();
   for (const auto& [form, size] : {std::pair("tall", first[0]), {"wide", first.back()}}) {
     const Tensors inputs = first.size() > 1 && size > 0 ? large_inputs(row, size) : Tensors();
     if (!inputs.empty()) serve(row, form, inputs, file);
+    is_timed |= !inputs.empty();
   }
+  if (!is_timed) std::cerr << "ops: \"" << row.name << "\" is not timed, since it cannot grow\n";
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <benchmark/benchmark.h>
 #include <sheaf/sheaf.h>
 
+#include <chrono>
 #include <functional>
 #include <string>
 
@@ -15,16 +16,19 @@ struct Run {
   Tensor randn(const Shape& shape) const { return sheaf::randn(shape, {.device = device}); }
 
   /// Times `step` once it is warm. A GPU's queue fills and is drained within the timed part. A peer gets `inputs`, and
-  /// must return what `step` does.
+  /// must return what `step` does. Returns the seconds for one step.
   template <class Step>
-  void measure(const Step& step, const TensorDict& inputs = {}) const {
+  double measure(const Step& step, const TensorDict& inputs = {}) const {
     const int batch = warm_up([&]() -> Value { return std::unwrap_ref_decay_t<decltype(step())>(step()); }, inputs);
+    const auto start = std::chrono::steady_clock::now();
     while (state.KeepRunningBatch(batch)) {
       for (int i = 0; i < batch; ++i) benchmark::DoNotOptimize(step());
       if (device.is_cuda()) synchronize(device);
     }
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     state.counters["memory"] = {
         static_cast<double>(memory_stats(device).reserved_bytes), {}, benchmark::Counter::kIs1024};
+    return elapsed.count() / static_cast<double>(state.iterations());
   }
 
   /// What one step reads and writes, and what it computes.

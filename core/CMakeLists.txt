@@ -31,7 +31,7 @@ sheaf_unit(sheaf_cpu cpu.cc
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc
-  cpu/random.cc cpu/reduce.cc cpu/row_kernels.cc cpu/small_gemm.cc)
+  cpu/product.cc cpu/random.cc cpu/reduce.cc cpu/row_kernels.cc cpu/small_gemm.cc)
 target_link_libraries(sheaf_cpu PRIVATE sheaf::hwy OpenMP::OpenMP_CXX)
 # AVX-512, AVX2, NEON and plain code, and no others, since each multiplies the time to compile and the library's size.
 # The vectors of SVE and RVV have no size, so no struct could hold one.

@@ -50,6 +50,7 @@ struct Pool : std::enable_shared_from_this<Pool> {
   void* workspace = nullptr;
   /// Likewise, the counters of `Queue::arrivals`.
   void* arrivals = nullptr;
+  std::mutex arrivals_mutex;
 };
 
 /// `current` is always the pool of the calling thread's stream.

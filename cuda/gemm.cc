@@ -19,13 +19,16 @@
 namespace sheaf::detail::cu {
 namespace {
 
+/// The type, the mode, whether each factor is transposed, and whether there is a bias.
+using ProductKind = std::tuple<DType, cublasComputeType_t, bool, bool, bool>;
+
 /// A handle holds its stream and workspace, so threads take turns.
 struct Handles {
   std::mutex mutex;
   cublasHandle_t plain = nullptr;
   cublasLtHandle_t lt = nullptr;
   /// For each type, once it has been tried.
-  std::map<DType, bool> relu_keeps_nan;
+  std::map<ProductKind, bool> relu_keeps_nan;
 };
 
 Handles& handles_of(const Gpu& gpu) {
@@ -81,6 +84,8 @@ class Product {
 
   /// Returns false, having queued nothing, when cuBLASLt has no kernel for these shapes and alignments.
   bool multiply_with_epilogue() {
+    // The heuristic cannot be told how the bias is aligned, and some kernels load 16 bytes of it at a time.
+    if (job_.bias.data != nullptr && alignment_of(job_.bias.data) < 16) return false;
     if (handles_.lt == nullptr) {
       cublasLtHandle_t made = nullptr;
       check(api_.cublasLtCreate(&made));
@@ -190,20 +195,33 @@ Map bias_rows(const Gemm& job) {
   return copy;
 }
 
-/// cuBLASLt does not promise that its ReLU keeps a NaN, so the first product of each type tries it, and waits.
-bool relu_keeps_nan(DType dtype, const Queue& queue, Handles& handles) {
-  if (const auto known = handles.relu_keeps_nan.find(dtype); known != handles.relu_keeps_nan.end()) return known->second;
+/// cuBLASLt does not promise that its ReLU keeps a NaN, so the first product of each kind tries it, and waits.
+bool relu_keeps_nan(const Gemm& job, const Queue& queue, Handles& handles) {
+  const bool has_bias = job.bias.data != nullptr;
+  const ProductKind kind = {job.dtype, compute_mode(job.dtype), job.a.transposed, job.b.transposed, has_bias};
+  if (const auto known = handles.relu_keeps_nan.find(kind); known != handles.relu_keeps_nan.end()) return known->second;
   if (queue.pool.is_private) return false;
-  constexpr std::int64_t side = 16;
+  constexpr std::int64_t side = 64;
   const Scratch<double> nans(queue, side * side), results(queue, side * side);
   check("matmul", cudaMemsetAsync(nans.data(), 0xff, side * side * sizeof(double), queue.stream));
-  const Matrix x = {{nans.data(), {}, {}}, false, side, 0};
-  const Gemm trial = {Device::cuda(queue.gpu.index()), dtype, 1, side, side, side, x, x, {results.data(), {}, {}}, x, false, Activation::relu};
-  if (!Product(trial, queue, handles).multiply_with_epilogue()) return false;
-  return handles.relu_keeps_nan[dtype] = with_real_type(dtype, [&](auto first) {
-           queue.download(&first, results.data(), sizeof first);
-           return std::isnan(convert<double>(first));
-         });
+  const Address x = {nans.data(), {}, {}};
+  const Gemm trial = {job.device,
+                      job.dtype,
+                      1,
+                      side,
+                      side,
+                      side,
+                      {x, job.a.transposed, side, 0},
+                      {x, job.b.transposed, side, 0},
+                      {results.data(), {}, {}},
+                      has_bias ? x : Address(),
+                      false,
+                      Activation::relu};
+  return handles.relu_keeps_nan[kind] =
+             Product(trial, queue, handles).multiply_with_epilogue() && with_real_type(job.dtype, [&](auto first) {
+               queue.download(&first, results.data(), sizeof first);
+               return std::isnan(convert<double>(first));
+             });
 }
 
 }  // namespace
@@ -213,7 +231,7 @@ void run(const Gemm& given) {
   Handles& handles = handles_of(queue.gpu);
   const std::lock_guard lock(handles.mutex);
   const bool has_bias = given.bias.data != nullptr;
-  const bool rectifies = given.activation == Activation::relu && relu_keeps_nan(given.dtype, queue, handles);
+  const bool rectifies = given.activation == Activation::relu && relu_keeps_nan(given, queue, handles);
   Gemm job = given;
   job.activation = rectifies ? Activation::relu : Activation::none;
   Product product(job, queue, handles);

@@ -71,8 +71,7 @@ void* Queue::allocate(std::size_t bytes) const {
 }
 
 unsigned* Queue::arrivals() const {
-  static constinit std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(pool.arrivals_mutex);
   if (pool.arrivals == nullptr) {
     constexpr std::size_t bytes = arrival_counters * sizeof(unsigned);
     void* counters = gpu.allocator().allocate(pool, bytes);

@@ -34,11 +34,16 @@ try:
 except ImportError as error:
     cannot_run(f"{sys.executable} has no PyTorch: {error}")
 
-# How many times faster than eager PyTorch, and than compiled PyTorch, each should be.
+# How many times faster than eager PyTorch, and than the compiled peer, each should be. For a whole update
+# that peer is JAX, if the machine has it.
 TARGETS: dict[str, tuple[float | None, float | None]] = {
     "captured_step/64x64": (5, 1.5),
     "extractor/4096x256": (3, None),
     "captured_step/4096x256": (5, 1.5),
+    "sac/256x17x6x256": (1, None),
+    "ppo_tanh/64x6x17x64x64": (1, None),
+    "transformer/16x32x128x4": (1.3, None),
+    "lstm/32x16x17x64": (1, None),
     "extractor/65536x512": (3, None),
     "extractor_and_gradient/4096x256": (3, None),
     "step/64x64": (None, None),
@@ -46,14 +51,12 @@ TARGETS: dict[str, tuple[float | None, float | None]] = {
     "act/1x64": (None, None),
     "extractor/256x12": (3, None),
     "add/8": (None, None),
-    # Whole updates, beside eager PyTorch alone.
-    "sac/256x17x6x256": (1, None),
-    "ppo_tanh/64x6x17x64x64": (1, None),
-    "transformer/16x32x128x4": (1.3, None),
-    "lstm/32x16x17x64": (1, None),
     "act_and_value/4x17x6x64": (1, None),
     "reward/65536x12": (1, None),
     "ppo_elu/6144x12x48x512x256x128": (1, None),
+    "sac/100x3x1x64": (1, None),
+    "lstm/24x256x48x256": (1, None),
+    "reward/16x12": (1, None),
 }
 
 
@@ -70,6 +73,31 @@ def read_record(path: Path) -> dict[str, Any]:
     }
 
 
+def has_jax(device: str) -> bool:
+    # It would otherwise take most of the GPU's memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    try:
+        import jax
+        import jax_updates  # noqa: F401 (its settings come before any use of JAX)
+    except ImportError:
+        return False
+    jax.config.update("jax_default_matmul_precision", "highest")  # type: ignore[no-untyped-call]
+    return bool(jax.default_backend() == ("gpu" if device == "cuda" else "cpu"))
+
+
+def checked_jax_step(name: str, record: dict[str, Any]) -> Callable[[], Any]:
+    import jax
+    import jax_updates
+
+    inputs = {key.removeprefix("inputs/"): x for key, x in record.items() if key.startswith("inputs/")}
+    step = jax_updates.MAKERS[name.split("/")[0]]({key: jax.numpy.array(x.numpy()) for key, x in inputs.items()})
+    step()
+    for i, result in enumerate(jax.tree.leaves(step())):
+        torch.testing.assert_close(torch.tensor(jax.device_get(result)), record[f"results/{i}"], rtol=1e-4, atol=1e-5)
+    step()
+    return step
+
+
 def ratio_cell(ratio: float, target: float | None) -> str:
     verdict = "" if target is None else f", {'meets' if ratio >= target else 'MISSES'} {target:g}x"
     return f"{figure(ratio)}x{verdict}"
@@ -81,6 +109,7 @@ class Comparison:
     scratch: Path
     sheaf_bench: list[str]
     can_compile: bool
+    has_jax: bool
 
     @property
     def seconds(self) -> float:
@@ -127,8 +156,12 @@ class Comparison:
         record = read_record(path)
         path.unlink()
         torch.compiler.reset()
-        modes = (False, True) if self.can_compile and name.split("/")[0] not in torch_updates.MAKERS else (False,)
-        peers = [partial(self.time_torch, self.checked_step(name, record, mode)) for mode in modes]
+        steps = [self.checked_step(name, record, is_compiled=False)]
+        if name.split("/")[0] in torch_updates.MAKERS:
+            steps += [checked_jax_step(name, record)] if self.has_jax else []
+        elif self.can_compile:
+            steps.append(self.checked_step(name, record, is_compiled=True))
+        peers = [partial(self.time_torch, step) for step in steps]
         ours, *theirs = best_in_turns(partial(self.time_sheaf, name), *peers, rounds=2)
         cells = [name, figure(ours)]
         for peer, target in zip(theirs, TARGETS[name], strict=False):
@@ -151,11 +184,13 @@ def main(device: str, scratch: Path, sheaf_bench: list[str]) -> None:
         print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}; compiled means torch.compile in a graph")
     else:
         print(f"PyTorch {torch.__version__} on the CPU; compiled means traced only, with no code made and no graph")
+    with_jax = has_jax(device)
+    print(f"JAX {'is the compiled peer of the whole updates' if with_jax else 'is not here for this device'}")
     print(table_head(["Workload", "sheaf, us", "Eager, us", "Ratio", "Compiled, us", "Ratio"]), end="")
 
     # Triton builds its launchers with a C compiler.
     can_compile = device == "cpu" or any(map(shutil.which, [os.environ.get("CC", "gcc"), "clang"]))
-    comparison, failures = Comparison(device, scratch, sheaf_bench, can_compile), 0
+    comparison, failures = Comparison(device, scratch, sheaf_bench, can_compile, with_jax), 0
     for name in TARGETS:
         try:
             print(comparison.line(name), end="")

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 Arrays = dict[str, Any]
 
-jax.config.update("jax_platforms", "cpu")
 # Handing each call to another thread would only add to its time.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 

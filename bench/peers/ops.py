@@ -82,7 +82,7 @@ def torch_steps(form: str, expression: str, record: dict[str, Any]) -> tuple[dic
     return steps, is_same
 
 
-def timings(program: Path, scratch: Path, pattern: str) -> Iterator[Timing]:
+def timings(program: Path, scratch: Path, pattern: str, differing: list[str]) -> Iterator[Timing]:
     file = scratch / "case.safetensors"
     with subprocess.Popen([program, file, pattern], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sheaf:
         assert sheaf.stdout is not None
@@ -97,7 +97,7 @@ def timings(program: Path, scratch: Path, pattern: str) -> Iterator[Timing]:
             record = load_file(file)
             steps, is_same = torch_steps(form, expression, record)
             if not is_same:
-                print(f"ops: {name}, {form}: left out, since the results differ", file=sys.stderr)
+                differing.append(f"{name}, {form}")
             for direction, step in steps.items() if is_same else []:
                 ours, theirs = best_in_turns(partial(ask, direction), partial(seconds_of, step), rounds=3)
                 yield Timing(name, form, direction, list(record["input0"].shape), ours, theirs)
@@ -120,12 +120,15 @@ def compare(program: Path, out: Path, pattern: str) -> None:
     torch.set_num_threads(1)
     header = ["Case", "Form", "First input", "Direction", "sheaf, µs", "PyTorch, µs", "Ratio"]
     measured = []
+    differing: list[str] = []
     with (out / "ops.md").open("w") as report:
         report.write(table_head(header))
-        for timing in timings(program, out, pattern):
+        for timing in timings(program, out, pattern, differing):
             measured.append(timing)
             print(table_line(timing.cells()), end="", file=report, flush=True)
     if not measured:
         sys.exit(f'ops: no case matches "{pattern}"')
     print(table(header, [timing.cells() for timing in measured if pattern or timing.ratio < LEAST]))
     print(f"{summary(measured)}\nSaved every timing in {out / 'ops.md'}")
+    if differing:
+        sys.exit(f"ops: these were not timed, since their results differ from PyTorch's: {'; '.join(differing)}")

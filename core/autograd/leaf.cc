@@ -24,11 +24,9 @@ void detail::accumulate(TensorImpl& leaf, Tensor grad) {
   notify(&Observer::on_look, leaf);
   Leaf& state = *leaf.leaf;
   const std::lock_guard lock(state.mutex);
-  // Buckets, captured steps and a program's own graphs all count on the buffer's address.
-  const bool may_move = !state.buffer.defined() || (leaf.device.is_cpu() && !state.is_bucketed && !state.lifetime);
   if (state.has_grad) {
     state.buffer.add_(grad);
-  } else if (may_move && is_exclusive(impl(grad)) && !impl(grad).requires_grad) {
+  } else if (!state.buffer.defined() && is_exclusive(impl(grad)) && !impl(grad).requires_grad) {
     state.buffer = std::move(grad);
   } else {
     state.fresh_buffer(leaf).copy_(grad);

@@ -35,18 +35,25 @@ void convert_rows(Plane to, Plane from, std::int64_t rows, std::int64_t columns)
   }
 }
 
-/// Turns a square of 128-bit rows, which needs no move between the halves of a wider vector.
-template <class T>
-SHEAF_INLINE void transpose_square(T* to, std::int64_t to_stride, const T* from, std::int64_t from_stride) {
-#if HWY_TARGET == HWY_SCALAR
+/// Turns `Squares` squares of 128-bit rows, side by side in `to`. No element has to cross the middle of a vector.
+template <int Squares, class T>
+SHEAF_INLINE void transpose_squares(T* to, std::int64_t to_stride, const T* from, std::int64_t from_stride) {
   constexpr int side = 16 / sizeof(T);
+#if HWY_TARGET == HWY_SCALAR
   for (int i = 0; i < side * side; ++i) to[i / side * to_stride + i % side] = from[i % side * from_stride + i / side];
 #else
   namespace hn = hwy::HWY_NAMESPACE;
-  constexpr int side = 16 / sizeof(T);
-  const hn::FixedTag<T, side> tag;
+  const hn::FixedTag<T, Squares * side> tag;
   hn::Vec<decltype(tag)> rows[side], mixed[side];
-  for (int i = 0; i < side; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+  const auto row = [&](int i) __attribute__((always_inline)) {
+    return hn::LoadU(hn::FixedTag<T, side>(), from + i * from_stride);
+  };
+  for (int i = 0; i < side; ++i) {
+    if constexpr (Squares == 1)
+      rows[i] = row(i);
+    else
+      rows[i] = hn::Combine(tag, row(side + i), row(i));
+  }
   for (int round = 1; round < side; round *= 2) {
     for (int i = 0; i < side / 2; ++i) {
       mixed[2 * i] = hn::InterleaveLower(tag, rows[i], rows[i + side / 2]);
@@ -59,23 +66,27 @@ SHEAF_INLINE void transpose_square(T* to, std::int64_t to_stride, const T* from,
 }
 
 /// `to` has contiguous rows, and `from` contiguous columns. A last square overlaps the one before it.
-template <class T>
+template <class T, int Squares = (HWY_MAX_BYTES >= 32 && sizeof(T) >= 4 ? 2 : 1)>
 void transpose_plane(Plane to, Plane from, std::int64_t rows, std::int64_t columns) {
-  constexpr std::int64_t side = 16 / sizeof(T), band = 64 / sizeof(T), reach = 256;
+  constexpr std::int64_t side = 16 / sizeof(T), width = Squares * side, band = 64 / sizeof(T);
+  if constexpr (Squares > 1) {
+    if (columns < width) return transpose_plane<T, 1>(to, from, rows, columns);
+  }
   T* out = reinterpret_cast<T*>(to.data);
   const T* in = reinterpret_cast<const T*>(from.data);
   const auto square = [&](std::int64_t row, std::int64_t column) __attribute__((always_inline)) {
-    transpose_square(out + row * to.row_stride + column, to.row_stride, in + column * from.column_stride + row,
-                     from.column_stride);
+    transpose_squares<Squares>(out + row * to.row_stride + column, to.row_stride,
+                               in + column * from.column_stride + row, from.column_stride);
   };
   // A band of rows takes whole cache lines of `from`, and the next band finds the following ones on their way.
+  const std::int64_t reach = rows <= band ? 256 : 64;
   for (std::int64_t first = 0; first < columns; first += reach) {
     const std::int64_t end = std::min(first + reach, columns);
     for (std::int64_t top = 0; top < rows; top += band) {
       if (top + band <= rows) {
-        for (std::int64_t column = first; column < end; column += side) {
-          const std::int64_t left = std::min(column, columns - side);
-          for (std::int64_t i = 0; i < side; ++i)
+        for (std::int64_t column = first; column < end; column += width) {
+          const std::int64_t left = std::min(column, columns - width);
+          for (std::int64_t i = 0; i < width; ++i)
             __builtin_prefetch(in + (left + i) * from.column_stride + top + band, 0, 2);
           for (std::int64_t row = top; row < top + band; row += side) square(row, left);
         }
@@ -83,7 +94,8 @@ void transpose_plane(Plane to, Plane from, std::int64_t rows, std::int64_t colum
       }
       for (std::int64_t row = top; row < rows; row += side) {
         const std::int64_t upper = std::min(row, rows - side);
-        for (std::int64_t column = first; column < end; column += side) square(upper, std::min(column, columns - side));
+        for (std::int64_t column = first; column < end; column += width)
+          square(upper, std::min(column, columns - width));
       }
     }
   }
@@ -115,8 +127,10 @@ void convert_plane(const Plane& to, const Plane& from, std::int64_t rows, std::i
     return cpu::copy_plane(to.transposed(), from.transposed(), columns,
                            rows);  // NOLINT(readability-suspicious-call-argument)
   const auto size = static_cast<std::int64_t>(std::min(element_size(to.dtype), element_size(from.dtype)));
-  if (to.column_stride == 1 && from.row_stride == 1 && from.column_stride > 1 && std::min(rows, columns) * size >= 16)
-    return transpose(to, from, rows, columns);
+  if (to.column_stride == 1 && std::abs(from.column_stride) > 1 && std::min(rows, columns) * size >= 16) {
+    if (from.row_stride == 1) return transpose(to, from, rows, columns);
+    if (from.row_stride == -1) return transpose(to.upside_down(rows), from.upside_down(rows), rows, columns);
+  }
   const auto convert_all = with_type(to.dtype, [&]<class To>(To) {
     // A bool holds 0 or 1, and the compiler does better with bytes.
     return with_type(from.dtype, []<class From>(From) {

@@ -51,7 +51,10 @@ void move_with(const auto offset, bool takes_whole_rows, const Plane* planes, st
     if (!takes_whole_rows) {
       for (std::int64_t i = 0; i < columns; ++i)
         move(dense[i * dense_step], indexed[i * indexed_step + offset(row, i)]);
-    } else if (indexed += offset(row, 0); dense_step == 1 && indexed_step == 1 && columns >= 4) {
+      continue;
+    }
+    indexed += offset(row, 0);
+    if (dense_step == 1 && indexed_step == 1 && columns >= 4) {
       for (std::int64_t i = 0; i < columns; ++i) move(dense[i], indexed[i]);
     } else {
       for (std::int64_t i = 0; i < columns; ++i) move(dense[i * dense_step], indexed[i * indexed_step]);

@@ -35,7 +35,8 @@ void scan(const auto& shared) {
       } else if (count == 4) {
         scan_together<Scan, 4>(job, first, count, gap);
       } else {
-        scan_together<Scan, 1>(job, first, count = 1, 0);
+        count = 1;
+        scan_together<Scan, 1>(job, first, 1, 0);
       }
       if (job.inner == 1) {
         outer += count;

@@ -20,6 +20,7 @@ struct Plane {
     return {data == nullptr ? data : data + (row * row_stride + column * column_stride) * size, dtype, row_stride,
             column_stride};
   }
+  Plane upside_down(std::int64_t rows) const { return {from(rows - 1, 0).data, dtype, -row_stride, column_stride}; }
   Plane transposed() const { return {data, dtype, column_stride, row_stride}; }
 };
 

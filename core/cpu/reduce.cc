@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/base/host_pool.h"
+#include "core/cpu/product.h"
 #include "core/cpu/rows.h"
 #include "core/cpu/simd.h"
 
@@ -221,13 +222,13 @@ bool suits_row_kernel(const Reduce& job) {
   constexpr int lanes = lanes_of<float>;
   // Bytes are exact in f32, and so are the short sums of them.
   if (!is_floating_point(job.in_dtype) && element_size(job.in_dtype) > 1) return false;
-  if (job.op >= ReduceOp::argmax) return job.outer * job.length * job.inner >= 128;
+  // The row kernel may pack whole rows, and counts positions in f32.
+  if (gives_position(job.op)) return job.outer * job.length * job.inner >= 128 && job.length <= 1 << 22;
   return job.inner < lanes && job.length < 4 * lanes && job.outer >= 4 * lanes;
 }
 
 void fold_in_compute_type(const Reduce& job) {
-  if (suits_row_kernel(job))
-    return reduce_as_rows(job, job.length > 1 << 24 ? DType::f64 : std::max(job.in_dtype, DType::f32));
+  if (suits_row_kernel(job)) return reduce_as_rows(job, std::max(job.in_dtype, DType::f32));
   with_type(job.in_dtype, [&]<class Stored>(Stored) {
     using T = ComputeType<Stored>;
     switch (job.op) {
@@ -259,7 +260,7 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(run_reduce);
 
-void run(const Reduce& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
+void run(const Reduce& job) { job.op == ReduceOp::product ? multiply_out(job) : HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
 
 void run(const ListNorm& job) {
   double squares = 0;

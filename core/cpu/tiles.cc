@@ -61,9 +61,12 @@ class Tiler {
     const std::int64_t width = std::min(end - first, whole_vectors(capacity / least_height));
     // A height of whole vectors lets contiguous operands skip the packing.
     const std::int64_t fitting = capacity / width, height = fitting >= kernel_.lanes ? whole_vectors(fitting) : fitting;
-    for (std::int64_t row = 0; row < rows; row += height) {
-      for (std::int64_t column = first; column < end; column += width) {
-        run_tile(planes, row, std::min(height, rows - row), column, std::min(width, end - column));
+    // It is quickest down one strip of columns after another.
+    const std::int64_t strip = transposes ? width : end - first;
+    for (std::int64_t left = first; left < end; left += strip) {
+      for (std::int64_t row = 0; row < rows; row += height) {
+        for (std::int64_t column = left; column < std::min(left + strip, end); column += width)
+          run_tile(planes, row, std::min(height, rows - row), column, std::min(width, end - column));
       }
     }
   }

@@ -1,6 +1,7 @@
 #include "core/files/json.h"
 
-#include <unordered_set>
+#include <algorithm>
+#include <vector>
 
 #include "core/base/fail.h"
 
@@ -24,7 +25,7 @@ class Checker : public Json::json_sax_t {
   bool end_array() override { return leave(); }
 
   bool key(string_t& name) override {
-    if (!keys_.back().insert(name).second) fail(R"({} has the key "{}" twice)", what_, name);
+    keys_.push_back(name);
     return true;
   }
 
@@ -34,27 +35,34 @@ class Checker : public Json::json_sax_t {
 
  private:
   bool enter() {
-    if (keys_.size() == most_levels_) fail("{} nests more than {} deep", what_, most_levels_);
-    keys_.emplace_back();
+    if (starts_.size() == most_levels_) fail("{} nests more than {} deep", what_, most_levels_);
+    starts_.push_back(std::ssize(keys_));
     return true;
   }
 
   bool leave() {
-    keys_.pop_back();
+    const auto first = keys_.begin() + starts_.back();
+    std::sort(first, keys_.end());
+    if (const auto twice = std::adjacent_find(first, keys_.end()); twice != keys_.end())
+      fail(R"({} has the key "{}" twice)", what_, *twice);
+    keys_.erase(first, keys_.end());
+    starts_.pop_back();
     return true;
   }
 
   std::size_t most_levels_;
   const char* what_;
-  std::vector<std::unordered_set<std::string>> keys_;
+  /// Those of all open objects, and where each level's start.
+  std::vector<std::string> keys_;
+  std::vector<std::ptrdiff_t> starts_;
 };
 
 }  // namespace
 
-Json parse_json(std::string_view text, int most_levels, const char* what) {
+Json parse_json(std::string_view text, int most_levels, const char* what, const Json::parser_callback_t& callback) {
   Checker checker(most_levels, what);
   Json::sax_parse(text, &checker);
-  return Json::parse(text);
+  return Json::parse(text, callback);
 }
 
 Shape parse_shape(const Json& json) {

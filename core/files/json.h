@@ -10,7 +10,7 @@ namespace sheaf::detail {
 using Json = nlohmann::json;
 
 /// Refuses bad syntax, repeated keys and nesting past `most_levels`, before it builds anything. `what` names the text.
-Json parse_json(std::string_view text, int most_levels, const char* what);
+Json parse_json(std::string_view text, int most_levels, const char* what, const Json::parser_callback_t& callback = {});
 
 /// A list of at most `max_rank` sizes.
 Shape parse_shape(const Json& json);

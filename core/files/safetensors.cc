@@ -63,14 +63,22 @@ struct Header {
     std::string text(length, '\0');
     file.read(sizeof length, text.data(), length);
 
-    const Json json = parse_json(text, header_levels, "its header");
-    for (const auto& entry : json.items()) {
-      if (entry.key() == metadata_key) {
-        read_metadata(entry.value());
-      } else {
-        tensors.push_back(at_key(Trail() / entry.key(), [&] { return parse_tensor(entry.key(), entry.value()); }));
+    // Each entry is dropped once it is read. A tree of them all would outgrow the caches, and slow every allocation.
+    std::string name;
+    parse_json(text, header_levels, "its header", [&](int depth, Json::parse_event_t event, Json& json) {
+      using enum Json::parse_event_t;
+      if (depth != 1 || event == object_start || event == array_start) return true;
+      if (event == key) {
+        name = json.get<std::string>();
+        return true;
       }
-    }
+      if (name == metadata_key) {
+        read_metadata(json);
+      } else {
+        tensors.push_back(at_key(Trail() / name, [&] { return parse_tensor(name, json); }));
+      }
+      return false;
+    });
     check_tiling(file.size() - data_start);
   }
 
@@ -84,8 +92,7 @@ struct Header {
   }
 
   void check_tiling(std::uint64_t data_size) {
-    std::stable_sort(tensors.begin(), tensors.end(),
-                     [](const auto& a, const auto& b) { return std::tie(a.begin, a.end) < std::tie(b.begin, b.end); });
+    std::ranges::sort(tensors, {}, [](const StoredTensor& x) { return std::tie(x.begin, x.end, x.name); });
     std::uint64_t end = 0;
     for (const StoredTensor& tensor : tensors) {
       if (tensor.begin != end)

@@ -1,9 +1,9 @@
 #include "core/files/structure.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "core/files/json.h"
 #include "core/ops/checks.h"
@@ -86,7 +86,7 @@ bool is_copy(const Tensor& a, const Tensor& b) {
 
 class Decoder {
  public:
-  explicit Decoder(const Dict& tensors) : tensors_(tensors) {}
+  explicit Decoder(const Dict& tensors) : tensors_(tensors), is_placed_(tensors.size()) {}
 
   Value decode(const Json& json) {
     if (json.is_null()) return none;
@@ -107,9 +107,15 @@ class Decoder {
     return td;
   }
 
-  bool has_placed(const std::string& name) const { return placed_.contains(name); }
+  bool has_placed(const Value& stored) const { return is_placed_[number_of(stored)]; }
 
  private:
+  std::size_t number_of(const Value& stored) const {
+    const auto is_earlier = [&](const Item& item) { return &item.value < &stored; };
+    return static_cast<std::size_t>(std::partition_point(tensors_.begin(), tensors_.end(), is_earlier) -
+                                    tensors_.begin());
+  }
+
   std::vector<Value> decode_elements(const Json& json) {
     std::vector<Value> elements;
     for (const Json& element : json.get_ref<const Json::array_t&>()) elements.push_back(decode(element));
@@ -125,11 +131,12 @@ class Decoder {
 
   Tensor decode_tensor(const Json& json) {
     const auto name = json["tensor"].get<std::string>();
-    if (!tensors_.contains(name))
+    const Value* stored = tensors_.find(name);
+    if (stored == nullptr)
       fail(R"(its structure lists the tensor "{}", which it lacks; save it without the "{}" metadata)", name,
            structure_key);
-    placed_.insert(name);
-    Tensor tensor = tensors_[name];
+    is_placed_[number_of(*stored)] = true;
+    Tensor tensor = *stored;
     const Value* twin = json.contains("tied_to") ? tensors_.find(json["tied_to"].get<std::string>()) : nullptr;
     if (twin == nullptr) return tensor;
     // Another program may have changed one copy and kept the metadata.
@@ -137,7 +144,7 @@ class Decoder {
   }
 
   const Dict& tensors_;
-  std::unordered_set<std::string> placed_;
+  std::vector<bool> is_placed_;
 };
 
 }  // namespace
@@ -162,7 +169,7 @@ TensorDict decode_structure(const std::string* text, const Dict& tensors) {
     }
   }
   for (const auto& [name, tensor] : tensors) {
-    if (decoder.has_placed(name)) continue;
+    if (decoder.has_placed(tensor)) continue;
     if (find_entry(td, name) != nullptr)
       fail(R"(the name "{}" is both a tensor and the start of another's path)", name);
     insert_entry("its names clash", td, name, tensor);

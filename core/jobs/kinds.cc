@@ -10,7 +10,7 @@ namespace {
 constexpr const char* fused_names[] = {SHEAF_FUSED_OPS(SHEAF_NAME)};
 constexpr const char* row_names[] = {SHEAF_ROW_OPS(SHEAF_NAME)};
 #undef SHEAF_NAME
-constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin"};
+constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "argmax", "argmin", "prod"};
 constexpr const char* product_names[] = {"matmul", "matmul+relu", "matmul+tanh"};
 constexpr const char* biased_names[] = {"matmul+bias", "matmul+bias+relu", "matmul+bias+tanh"};
 constexpr const char* index_names[] = {"index_read", "index_write", "index_add"};

@@ -30,7 +30,8 @@
   X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob)                     \
   X(LogRatio, log_ratio) X(LogSigmoid, logsigmoid) X(LogAddExp, logaddexp) X(NanToNum, nan_to_num) X(Huber, huber)  \
   X(BinaryCrossEntropy, binary_cross_entropy) X(RaceKey, race_key)                 \
-  X(Descend, descend) X(ZerothPower, zeroth_power) X(ThirdPower, third_power) X(InverseSquare, inverse_square)
+  X(Descend, descend) X(ZerothPower, zeroth_power) X(ThirdPower, third_power) X(InverseSquare, inverse_square)       \
+  X(Squash, squash)
 
 // These serve gradient rules.
 #define SHEAF_GRADIENT_OPS(X)                                                                                       \
@@ -51,7 +52,7 @@
   X(ByFirst<NanToNum>, nan_to_num_grad) X(ByFirst<Huber>, huber_grad) X(ByFirst<BinaryCrossEntropy>, logit_grad)    \
   X(BySecond<BinaryCrossEntropy>, label_grad) X(DeviationGrad, deviation_grad)                                      \
   X(ByFirst<ThirdPower>, third_power_grad) X(ByFirst<InverseSquare>, inverse_square_grad)                           \
-  X(AddWeighed, add_weighed)
+  X(AddWeighed, add_weighed) X(ByFirst<Squash>, squash_grad)
 
 // These can also run over a list of tensors in one kernel.
 #define SHEAF_LIST_OPS(X)                                                                                           \
@@ -97,7 +98,9 @@ SHEAF_INLINE V settled(V g, V gradient) {
 /// A product in which 0 outweighs an infinity.
 template <class V>
 SHEAF_INLINE V times(V a, V b) {
-  return select(a == V(0) || b == V(0), V(0), a * b);
+  const V product = a * b;
+  if (in_all_lanes(product == product)) return product;
+  return select(product != product && (a == V(0) || b == V(0)), V(0), product);
 }
 
 /// The gradient of one of a functor's inputs, as an op of its own.
@@ -285,11 +288,10 @@ struct Lerp : MapFunctor<3, Domain::real> {
   SHEAF_VALUE(V a, V b, V w) {
     // Each half starts from its own end, which makes both ends exact. The second is kept from stepping back.
     const V span = b - a, from_start = a + w * span;
-    const auto is_finite = abs(span) < V(INFINITY), is_near = w < V(0.5);
-    if (in_all_lanes(is_finite && is_near)) return from_start;
+    const auto is_finite = abs(span) < V(INFINITY);
     const V middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
     const V far = select(span > V(0), greater_of(middle, from_end), lesser_of(middle, from_end));
-    const V usual = select(is_near, from_start, far);
+    const V usual = select(w < V(0.5), from_start, far);
     if (in_all_lanes(is_finite)) return usual;
     return select(is_finite, usual, times(V(1) - w, a) + times(w, b));
   }
@@ -451,12 +453,14 @@ SHEAF_INLINE V normal_cdf(V x) {
   return V(0.5) * erfc(x * V(-0.70710678118654752));
 }
 
+/// Past 40 the tails are 0, which must not meet an infinity.
 struct Gelu : MapFunctor<1, Domain::real> {
   static constexpr bool is_long_chain = true;
-  SHEAF_VALUE(V x) { return times(x, normal_cdf(x)); }
+  SHEAF_VALUE(V x) { return greater_of(V(-40), x) * normal_cdf(x); }
   /// The constant is 1 / sqrt(2 pi).
   SHEAF_GRADIENT(gelu_grad, first)(V g, V x) {
-    return g * (normal_cdf(x) + times(x * V(0.39894228040143268), gaussian(x * V(-0.70710678118654752))));
+    return g * (normal_cdf(x) + lesser_of(V(40), greater_of(V(-40), x)) * V(0.39894228040143268) *
+                                    gaussian(x * V(-0.70710678118654752)));
   }
 };
 
@@ -603,11 +607,11 @@ struct DeviationGrad : MapFunctor<4, Domain::real> {
 /// The Huber loss of an error, times a factor.
 struct Huber : MapFunctor<3, Domain::real> {
   SHEAF_VALUE(V error, V threshold, V factor) {
-    const V clipped = Clamp::value(error, -threshold, threshold);
+    const V clipped = lesser_of(threshold, greater_of(-threshold, error));
     return clipped * factor * (error - V(0.5) * clipped);
   }
   SHEAF_GRADIENT(huber_grad, first, second, third)(V g, V error, V threshold, V factor) {
-    return g * (Clamp::value(error, -threshold, threshold) * factor);
+    return g * (lesser_of(threshold, greater_of(-threshold, error)) * factor);
   }
 };
 
@@ -624,6 +628,16 @@ struct BinaryCrossEntropy : MapFunctor<2, Domain::real> {
 };
 
 // Distributions
+
+/// The bounds get no gradient.
+struct Squash : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V x, V low, V high) {
+    return Clamp::value(V(0.5) * (low + high) + V(0.5) * (high - low) * tanh(x), low, high);
+  }
+  SHEAF_GRADIENT(squash_grad, first, second, third)(V g, V x, V low, V high) {
+    return Tanh::by_first(g * (V(0.5) * (high - low)), tanh(x));
+  }
+};
 
 /// In a race of exponential clocks, the first to ring are a sample without replacement. They have the largest keys.
 struct RaceKey : MapFunctor<2, Domain::real> {

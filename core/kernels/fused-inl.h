@@ -163,7 +163,7 @@ struct TanhNormalSample {
   SHEAF_APPLY(2, 5) {
     NormalSample::apply(out, in);
     const V u = out[0], half = V(0.5) * (in[4] - in[3]);
-    out[0] = Clamp::value(V(0.5) * (in[3] + in[4]) + half * tanh(u), in[3], in[4]);
+    out[0] = Squash::value(u, in[3], in[4]);
     // log(1 - tanh(u)^2), in a form that stays finite when tanh(u) rounds to 1.
     out[1] = out[1] - log(half) - V(2) * (V(0.69314718055994531) - u - softplus(V(-2) * u));
   }

@@ -25,7 +25,7 @@
 #define SHEAF_ROW_OPS(X)                                                                                            \
   X(Softmax, softmax) X(SoftmaxGrad, softmax_grad) X(LogSoftmax, log_softmax) X(LogSoftmaxGrad, log_softmax_grad)   \
   X(ClassLogProb, class_log_prob) X(DrawClass, draw_class) X(Variance, variance) X(LayerNorm, layer_norm)           \
-  X(LayerNormGrad, layer_norm_grad)
+  X(LayerNormGrad, layer_norm_grad) X(ProdGrad, prod_grad)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -75,7 +75,7 @@ struct Exponentials {
 
 /// Gives the chances, the row's logsumexp, or both.
 struct Softmax : RowFunctor {
-  SHEAF_ROW(.outputs = 1, .row_outputs = 1, .inputs = 1) {
+  SHEAF_ROW(.outputs = 1, .row_outputs = 1, .inputs = 1, .keeps = true) {
     const Exponentials<V> parts(row);
     const V share = V(1) / parts.divisor;
     if (row.wants(0)) row.each(SHEAF_AT { at.put(0, parts.weight(at) * share); });
@@ -92,7 +92,7 @@ struct SoftmaxGrad : RowFunctor {
 };
 
 struct LogSoftmax : RowFunctor {
-  SHEAF_ROW(.outputs = 1, .inputs = 1) {
+  SHEAF_ROW(.outputs = 1, .inputs = 1, .keeps = true) {
     const Exponentials<V> parts(row);
     const V log_total = log(parts.divisor);
     row.each(SHEAF_AT { at.put(0, parts.shifted(at[0]) - log_total); });
@@ -119,7 +119,7 @@ SHEAF_INLINE void put_log_prob(Row& row, const Exponentials<V> parts, V chosen, 
 
 /// From the logits, and the row's class and sign. With a sign of -1 it is the cross entropy.
 struct ClassLogProb : RowFunctor {
-  SHEAF_ROW(.outputs = 1, .row_outputs = 1, .inputs = 1, .row_inputs = 2) {
+  SHEAF_ROW(.outputs = 1, .row_outputs = 1, .inputs = 1, .row_inputs = 2, .keeps = true) {
     const V chosen = row.get(0);
     row.require(chosen >= V(0) && chosen < row.length(), chosen);
     put_log_prob(row, Exponentials<V>(row), chosen, row.get(1));
@@ -129,7 +129,7 @@ struct ClassLogProb : RowFunctor {
 /// Takes a uniform number in place of the class, and gives the class too.
 struct DrawClass {
   static constexpr bool is_in_order = true;
-  SHEAF_ROW(.outputs = 1, .row_outputs = 2, .inputs = 1, .row_inputs = 1) {
+  SHEAF_ROW(.outputs = 1, .row_outputs = 2, .inputs = 1, .row_inputs = 1, .keeps = true) {
     const Exponentials<V> parts(row);
     row.require(parts.total > V(0), V(0));
     // If rounding leaves a little over, the last class that has any weight takes it.
@@ -152,7 +152,10 @@ struct Moments {
   SHEAF_INLINE Moments(Row& row, V floor) : unit(1) {
     const V share = V(1) / row.length(), first = rough = row.template fold<SumFold>(SHEAF_AT { return at[0] * share; });
     // What the first mean lost to rounding is all that is left of values that lie close together and far from zero.
-    const V second = correction = row.template fold<SumFold>(SHEAF_AT { return at[0] - first; }) / row.length();
+    correction = row.template fold<SumFold>(SHEAF_AT { return at[0] - first; }) / row.length();
+    if (const auto fits = abs(correction) < V(INFINITY); !in_all_lanes(fits))
+      correction = select(fits, correction, row.template fold<SumFold>(SHEAF_AT { return (at[0] - first) * share; }));
+    const V second = correction;
     squares = row.template fold<SumFold>(SHEAF_AT { return Square::value(at[0] - first - second); });
     const auto is_in_range = squares < V(INFINITY) && squares + floor > V(1e-25);
     if (in_all_lanes(is_in_range)) return;
@@ -195,7 +198,7 @@ struct LayerNorm : RowFunctor {
 
 /// From the gradient, x standardised, the weight and the spread. Gives x's gradient and the terms of the weight's.
 struct LayerNormGrad : RowFunctor {
-  SHEAF_ROW(.outputs = 2, .inputs = 3, .row_inputs = 1) {
+  SHEAF_ROW(.outputs = 2, .inputs = 3, .row_inputs = 1, .keeps = true) {
     const V scale = V(1) / row.get(0);
     const V mean = row.template fold<SumFold>(SHEAF_AT { return at.keep(times(at[0], at[2])); }) / row.length();
     const auto inner = SHEAF_AT {
@@ -205,6 +208,24 @@ struct LayerNormGrad : RowFunctor {
     row.each(SHEAF_AT {
       at.put(0, times(inner(at) - mean - times(at[1], along), scale));
       at.put(1, times(at[0], at[1]));
+    });
+  }
+};
+
+/// From x, x with 1 for each 0 or NaN and the sign of each infinity, the row's product of that, and the row's gradient.
+/// An element's slope is the product of the others, in which a 0 outweighs anything.
+struct ProdGrad : RowFunctor {
+  SHEAF_ROW(.outputs = 1, .inputs = 2, .row_inputs = 2) {
+    const auto is_zero = SHEAF_AT { return indicator<V>(at[0] == V(0)); };
+    const auto is_infinite = SHEAF_AT { return indicator<V>(abs(at[0]) == V(INFINITY)); };
+    const auto is_nan = SHEAF_AT { return indicator<V>(at[0] != at[0]); };
+    const V zeros = row.template fold<SumFold>(is_zero), infinities = row.template fold<SumFold>(is_infinite),
+            nans = row.template fold<SumFold>(is_nan), product = row.get(0), grad = row.get(1);
+    // A product that has underflowed still has its sign.
+    const V infinity = select(product + V(1) / product < V(0), V(-INFINITY), V(INFINITY));
+    row.each(SHEAF_AT {
+      const V all = select(nans > is_nan(at), V(NAN), select(infinities > is_infinite(at), infinity, product));
+      at.put(0, select(zeros > is_zero(at), V(0), times(grad, all / at[1])));
     });
   }
 };

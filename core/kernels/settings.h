@@ -16,10 +16,14 @@ struct RowOperands {
   static constexpr int most = 8;
 
   int outputs = 0, row_outputs = 0, inputs = 0, row_inputs = 0;
+  /// Whether it calls `at.keep`.
+  bool keeps = false;
 };
 
-/// The first four are the functors of reductions-inl.h.
-enum class ReduceOp : std::uint8_t { sum, sum_squares, max, min, argmax, argmin };
+/// The first four are the functors of reductions-inl.h. A product is Unbounded, and takes only compute types.
+enum class ReduceOp : std::uint8_t { sum, sum_squares, max, min, argmax, argmin, product };
+
+inline bool gives_position(ReduceOp op) { return op == ReduceOp::argmax || op == ReduceOp::argmin; }
 
 /// What a matrix product can apply to its result.
 enum class Activation : std::uint8_t { none, relu, tanh };

@@ -180,7 +180,9 @@ Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOpt
   check_factors("baddbmm", impl(product), impl(input));
   if (!broadcasts_to(input.shape(), product.shape()))
     fail("baddbmm: shape {} does not broadcast to the product's {}", input.shape(), product.shape());
-  return map(MapOp::mul_add, {product, options.alpha, options.beta == 1 ? input : weigh(input, options.beta)});
+  const Tensor addend = options.beta == 1 ? input : weigh(input, options.beta);
+  const std::initializer_list<Operand> terms = {product, options.alpha, addend};
+  return wants_grad(product, addend) ? map(MapOp::mul_add, terms) : map_in_place("baddbmm", MapOp::mul_add, terms);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -16,7 +16,8 @@ bool fits_a_slot(const Tensor& model, std::initializer_list<Operand> inputs, boo
     if (input.tensor() == nullptr) return true;
     const TensorImpl& x = impl(*input.tensor());
     const bool is_alike = x.is_contiguous && x.dtype == out.dtype && x.shape == out.shape;
-    return x.device == out.device && !wants_grad(*input.tensor()) && (is_alike || (x.rank() == 0 && (out.rank() > 0 || is_in_place)));
+    return x.device == out.device && !wants_grad(*input.tensor()) &&
+           (is_alike || (x.rank() == 0 && (out.rank() > 0 || is_in_place)));
   };
   return out.numel > 0 && is_floating_point(out.dtype) && fits(model) && out.is_contiguous &&
          std::ranges::all_of(inputs, fits);
@@ -38,7 +39,8 @@ void MapBatch::write(const Tensor& target, std::initializer_list<Operand> inputs
     return x.tensor() != nullptr && may_overlap(*impl(*x.tensor()).storage, *out.storage) &&
            !has_same_elements(impl(*x.tensor()), out);
   };
-  if (fits_a_slot(target, inputs, true) && std::ranges::none_of(inputs, is_in_the_way) && !check_writable(name_, out, false))
+  if (fits_a_slot(target, inputs, true) && std::ranges::none_of(inputs, is_in_the_way) &&
+      !check_writable(name_, out, false))
     return add(target, inputs);
   if (op_ != MapOp::copy) return void(map_in_place(name_, op_, inputs));
   const Operand& source = *inputs.begin();
@@ -64,7 +66,10 @@ void MapBatch::add(const Tensor& out, std::initializer_list<Operand> inputs) {
     };
     return other.job.device == job.device && other.job.dtype == job.dtype && bits(other.job) == bits(job);
   });
-  if (group == groups_.end()) (group = groups_.insert(group, {job, {}}))->slots.reserve(16);
+  if (group == groups_.end()) {
+    group = groups_.insert(group, {job, {}});
+    group->slots.reserve(16);
+  }
   group->slots.push_back(slot);
 }
 

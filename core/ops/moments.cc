@@ -103,7 +103,8 @@ Tensor detail::layer_norm(const Tensor& x, const Tensor& weight, const Tensor& b
   run_rows({RowOp::layer_norm, axis, wide}, {result, standard, spread}, {x, or_else(weight, 1), or_else(bias, 0), eps});
   if (!is_recorded) return result;
   record("LayerNorm", result, {x, weight, bias},
-         [axis, wide, standard = Saved(standard), spread = Saved(spread), weight = Saved(weight)](Backward& pass) {
+         [axis, wide, standard = Saved(standard), spread = Saved(spread),
+          weight = Saved(wants_grad(x) ? weight : Tensor())](Backward& pass) {
            const Tensor &y = pass.unpack(standard), terms = pass.needs(1) ? empty_like(y) : Tensor();
            const auto run = [&](const Tensor& out) {
              run_rows({RowOp::layer_norm_grad, axis, wide}, {out, terms},

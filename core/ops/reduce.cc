@@ -64,7 +64,7 @@ Tensor reduce(ReduceOp op, const Tensor& x, const Reduced& axes, DType dtype, do
     const Shape order = in_memory_order(in, [](int /*axis*/) { return true; });
     const Tensor permuted = permute(x, order);
     // A position among several axes depends on their order.
-    if (op >= ReduceOp::argmax && std::popcount(axes.mask) > 1) return reduce(op, clone(x), axes, dtype, divisor);
+    if (gives_position(op) && std::popcount(axes.mask) > 1) return reduce(op, clone(x), axes, dtype, divisor);
     return reduce_permuted(op, contiguous(permuted), order, axes, dtype, divisor);
   }
 

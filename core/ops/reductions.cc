@@ -8,6 +8,7 @@
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
+#include "core/ops/rows.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -80,6 +81,30 @@ Tensor mean(const Tensor& x, const Dims& dims, ReduceOptions options) {
     });
   }
   return result;
+}
+
+Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
+  const Dims dims = dim ? Dims(*dim) : Dims();
+  const Reduced axes("prod", x.shape(), dims, options.keepdim);
+  if (x.numel() == 0) return sum(x, dims, options) + 1;
+  const DType wide = compute_type(x.dtype());
+  if (!wants_grad(x)) return reduce(ReduceOp::product, to(x, wide), axes, is_floating_point(wide) ? x.dtype() : wide);
+
+  const auto [rows, axis] = AsRows(x, axes);
+  // The gradient below divides a product that has a wider range than x, and there is none for f64.
+  if (wide == DType::f64) return clone(reshape(select(cumprod(rows, axis), axis, -1), axes.result));
+  // A copy, so that `x` may change before the backward pass.
+  const Tensor factors = clone(to(detach(rows), wide));
+  const Tensor result = reduce(ReduceOp::product, factors, Reduced("prod", rows.shape(), axis, true), wide);
+  record("prod", result, {rows}, [axis = axis, factors = Saved(factors)](Backward& pass) {
+    const Tensor &given = pass.unpack(factors), unit = map(MapOp::nan_to_num, {given, 1, 1});
+    const Tensor usual = where(given == 0, 1, where(isfinite(given), given, unit));
+    const Tensor product = reduce(ReduceOp::product, usual, Reduced("prod", usual.shape(), axis, true), DType::f64);
+    pass.overwrite(0, [&](const Tensor& out) {
+      run_rows({RowOp::prod_grad, axis, DType::f64}, {out}, {given, usual, product, pass.grad()});
+    });
+  });
+  return to(view(result, axes.result), x.dtype());
 }
 
 Tensor detail::sum_of_squares(const char* op, const Tensor& x, double divisor) {

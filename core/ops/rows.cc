@@ -8,7 +8,10 @@ namespace sheaf::detail {
 bool suits_rows(const Tensor& x, int axis) {
   const TensorImpl& in = impl(x);
   if (in.numel == 0 || in.rank() == 0) return false;
-  return in.device.is_cpu() || in.shape[axis] <= 32768 || in.numel / in.shape[axis] >= 256;
+  if (in.device.is_cpu()) return true;
+  const std::int64_t length = in.shape[axis];
+  if (in.strides[axis] > 1 && length > 256) return length <= 8192 && in.numel <= 1 << 21;
+  return length <= 32768 || in.numel / length >= 256;
 }
 
 void run_rows(const RowCall& call, std::initializer_list<Tensor> outputs, std::initializer_list<Operand> inputs) {

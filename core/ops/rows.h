@@ -8,7 +8,8 @@
 namespace sheaf::detail {
 
 /// Whether to run a row functor along this axis, and not its definition in ordinary ops. A GPU gives a row at most one
-/// block, so a few very long rows would leave it idle.
+/// block, so a few very long rows would leave it idle. Long rows with a stride waste most of each load, unless they are
+/// in its cache.
 bool suits_rows(const Tensor& x, int axis);
 
 struct RowCall {

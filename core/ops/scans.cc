@@ -59,15 +59,6 @@ Tensor cumprod(const Tensor& x, int dim) {
   return to(result, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
 }
 
-Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
-  if (x.numel() == 0) return sum(x, dim ? Dims(*dim) : Dims(), options) + 1;
-  const int along = dim ? axis_of("prod", *dim, x.dim()) : 0;
-  const Tensor last = select(cumprod(dim && x.dim() > 0 ? x : flatten(x), along), along, -1);
-  Shape kept = x.shape();
-  for (int axis = 0; axis < kept.size(); ++axis) kept[axis] = !dim || axis == along ? 1 : kept[axis];
-  return clone(options.keepdim ? reshape(last, kept) : last);
-}
-
 Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_value, const Tensor& done,
                const Tensor& terminated, const GaeOptions& options) {
   require_floating_point("gae", value.dtype());

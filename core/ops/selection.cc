@@ -56,8 +56,11 @@ class Selection::Kept {
 void Selection::choose(const TensorImpl& indexed, int axis, const Tensor& positions) {
   const TensorImpl& given = impl(positions);
   // A read on the CPU checks each position as it goes, which saves a pass.
-  is_read_&& indexed.device.is_cpu() && shape_.numel() > 0 ? check_all_but_range(op_, given, indexed.shape[axis], axis)
-                                                           : check_positions(op_, positions, indexed.shape[axis], axis);
+  if (is_read_ && indexed.device.is_cpu() && shape_.numel() > 0) {
+    check_all_but_range(op_, given, indexed.shape[axis], axis);
+  } else {
+    check_positions(op_, positions, indexed.shape[axis], axis);
+  }
   if (given.device.is_cuda()) require_same_device(op_, indexed, given);
   const bool is_at_hand = given.device == indexed.device || indexed.device.is_cpu();
   // A write must not change its own positions.

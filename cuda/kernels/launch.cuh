@@ -40,7 +40,8 @@ inline Grid grid_for_packs(const Queue& queue, std::int64_t packs) {
   return grid;
 }
 
-// For `for (i = first_item(); i < count; i += item_step())`. The built-in indices are 32 bits wide.
+// For `for (i = first_item(); i < count; i += item_step())`. The built-in indices are 32 bits wide. A short
+// loop wants `#pragma unroll 1`, or each thread divides in 64 bits to count its rounds.
 __device__ inline std::int64_t first_item() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline std::int64_t item_step() { return std::int64_t{gridDim.x} * blockDim.x; }
 

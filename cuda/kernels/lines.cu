@@ -57,10 +57,12 @@ __global__ void cumprod_grad_kernel(const __grid_constant__ Cumprod job) {
 }
 
 __global__ void unravel_kernel(const __grid_constant__ Unravel job) {
+#pragma unroll 1
   for (std::int64_t i = first_item(); i < job.count; i += item_step()) unravel_line(job, i);
 }
 
 __global__ void search_kernel(const __grid_constant__ Search job, Divisor count) {
+#pragma unroll 1
   for (std::int64_t i = first_item(); i < job.rows * job.count; i += item_step())
     search_line(job, count.quotient_of(i), i);
 }

@@ -39,6 +39,7 @@ __global__ void map_strided_kernel(MapOp op, const __grid_constant__ MapLoop loo
 }
 
 __global__ void iota_kernel(std::int64_t* out, std::int64_t numel) {
+#pragma unroll 1
   for (std::int64_t i = first_item(); i < numel; i += item_step()) out[i] = i;
 }
 

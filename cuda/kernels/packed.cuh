@@ -39,6 +39,10 @@ template <class Stored, class T, int Size>
 __device__ __forceinline__ void store_pack(Stored* to, const Pack<T, Size>& values) {
   Pack<Stored, Size> stored;
   for (int i = 0; i < Size; ++i) stored.lanes[i] = convert<Stored>(values.lanes[i]);
+#ifdef __CUDA_ARCH__
+  // nvcc may otherwise store halves two at a time.
+  if constexpr (HalfPrecision<Stored> && Size == 8) return __stwb(reinterpret_cast<uint4*>(to), bits_as<uint4>(stored));
+#endif
   *reinterpret_cast<Pack<Stored, Size>*>(to) = stored;
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/jobs/backend.h"
 #include "core/kernels/scalar_functors.h"
+#include "core/kernels/unbounded.h"
 #include "cuda/kernels/last_block.cuh"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
@@ -52,6 +53,27 @@ struct PositionOf {
   }
 };
 
+template <class Compute>
+struct ProductOf {
+  using T = Compute;
+  using Total = std::conditional_t<std::integral<T>, T, Unbounded>;
+
+  static __device__ Total identity() { return Total{1}; }
+  static __device__ Total prepare(T x, std::int64_t /*position*/) {
+    if constexpr (std::integral<T>)
+      return x;
+    else
+      return Unbounded::of_element(x);
+  }
+  __device__ Total operator()(Total a, Total b) const { return a * b; }
+  static __device__ void finish(const Reduce& job, std::int64_t at, Total total) {
+    if constexpr (std::integral<T>)
+      store_as(job.out.data, job.out_dtype, at, total);
+    else
+      store_as(job.out.data, job.out_dtype, at, total.value());
+  }
+};
+
 /// A thread loads `Size` neighbours at a time. In a row they go into one total, and in columns into one each. A member
 /// is that row, or those columns.
 struct ReducePlan {
@@ -67,6 +89,7 @@ struct ReducePlan {
     // Columns leave room in the block for 128 bytes of them, side by side.
     lanes = std::min(power_for(ceil_div(loads, 8)),
                      block_threads / power_for(std::min<std::int64_t>(columns.value, 32 / size)));
+    lane_bits = std::countr_zero(static_cast<unsigned>(lanes));
     tiles = ceil_div(members, block_threads / lanes);
     chunks = static_cast<int>(
         std::clamp<std::int64_t>(Queue::arrival_counters / tiles, 1, ceil_div(loads, lanes * run_length)));
@@ -78,7 +101,7 @@ struct ReducePlan {
   Divisor columns;
   std::int64_t members, loads, tiles, chunk_loads;
   /// `lanes` threads share a member: a power of two.
-  int lanes, chunks;
+  int lanes, lane_bits, chunks;
   void* partials = nullptr;
   unsigned* arrivals = nullptr;
 };
@@ -112,9 +135,11 @@ __device__ __forceinline__ Totals<Op, Size> fold_share(const ReducePlan& plan, s
     if constexpr (std::same_as<ComputeType<Stored>, T> || (std::same_as<T, double> && !std::integral<Stored>)) {
       for (std::int64_t i = first; i < end;) {
         auto run = Totals<Op, Size>::identity();
-        const std::int64_t limit = i + plan.lanes * run_length, stop = limit < end ? limit : end;
+        // Counted by a shift, or the compiler would divide to unroll the loop.
+        const std::int64_t left = (end - i + plan.lanes - 1) >> plan.lane_bits;
+        const int count = left < run_length ? static_cast<int>(left) : run_length;
 #pragma unroll 4
-        for (; i < stop; i += plan.lanes) {
+        for (int n = 0; n < count; ++n, i += plan.lanes) {
           const auto pack = load_pack<Size>(job.in.as<const Stored>() + base + i * step);
           for (int k = 0; k < Size; ++k)
             run.parts[k] =
@@ -210,6 +235,7 @@ void run(const Reduce& job) {
         return reduce_by<ValueOf<SumSquaresFold, std::conditional_t<std::integral<T>, T, double>>>(job);
       case ReduceOp::max: return reduce_by<ValueOf<MaxFold, T>>(job);
       case ReduceOp::min: return reduce_by<ValueOf<MinFold, T>>(job);
+      case ReduceOp::product: return launch_reduction<ProductOf<T>, 1>(job);
       case ReduceOp::argmax: return reduce_by<PositionOf<MaxFold, T>>(job);
       default: return reduce_by<PositionOf<MinFold, T>>(job);
     }

@@ -13,6 +13,7 @@ namespace {
 
 template <class T>
 __global__ void key_by_value_kernel(Pairs pairs, const void* values, std::int64_t count, bool descending) {
+#pragma unroll 1
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
     const std::uint64_t key = ordered_bits(static_cast<const T*>(values)[i]);
     pairs.keys[i] = descending ? ~key : key;
@@ -21,6 +22,7 @@ __global__ void key_by_value_kernel(Pairs pairs, const void* values, std::int64_
 }
 
 __global__ void key_by_row_kernel(Pairs pairs, std::int64_t count, Divisor length) {
+#pragma unroll 1
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
     pairs.keys[i] = static_cast<std::uint64_t>(length.quotient_of(pairs.values[i]));
   }

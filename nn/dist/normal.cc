@@ -107,7 +107,11 @@ TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& 
   }
 }
 
-Tensor TanhNormal::greedy() const { return draw({.noise = zeros_like(base_.loc())}).value; }
+Tensor TanhNormal::greedy() const {
+  // It is the sample with no noise, so a scale that wants a gradient gets zeros.
+  const Tensor &loc = base_.loc(), &scale = base_.scale();
+  return squash(wants_grad(scale) ? loc + weigh(scale, 0) : loc, operand_of(low_), operand_of(high_));
+}
 
 Tensor TanhNormal::sample(const SampleOptions& options) const {
   const NoGrad no_grad;

@@ -88,6 +88,10 @@ class Binder {
 Value KeyedModule::bind_and_run(std::span<Argument> arguments) const {
   TensorDict td = Binder(in_keys()).bind(arguments);
   forward(td);
+  return results_in(td);
+}
+
+Value KeyedModule::results_in(const TensorDict& td) const {
   const Keys keys = out_keys();
   const auto result = [&](const Key& key) -> const Value& {
     if (const Value* value = find_entry(td, key.path())) return *value;

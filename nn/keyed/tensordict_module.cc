@@ -1,6 +1,7 @@
 #include "sheaf/nn/tensordict_module.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "core/base/axes.h"
 #include "core/base/host_pool.h"
@@ -57,12 +58,24 @@ void mark_batch_data(Value& result, const TensorDict& td, const Key& key) {
   });
 }
 
+bool are_plain(const Keys& keys) {
+  std::unordered_set<std::string_view> seen = {"", "_"};
+  return std::all_of(keys.begin(), keys.end(), [&](const Key& key) {
+    return key.path().find('/') == std::string::npos && seen.insert(key.path()).second;
+  });
+}
+
+bool is_tensor(const Value& value) { return value.is<Tensor>(); }
+
 const KeyedModule& keyed(const AnyModule& step) { return static_cast<const KeyedModule&>(*step.get_if()); }
 
 }  // namespace
 
 TensorDictModule::TensorDictModule(const AnyModule& module, Keys in_keys, Keys out_keys)
-    : module_(module), in_keys_(std::move(in_keys)), out_keys_(std::move(out_keys)) {}
+    : module_(module),
+      in_keys_(std::move(in_keys)),
+      out_keys_(std::move(out_keys)),
+      has_plain_keys_(are_plain(in_keys_) && are_plain(out_keys_)) {}
 
 Keys TensorDictModule::out_keys() const {
   Keys keys = out_keys_;
@@ -75,17 +88,48 @@ TensorDictModule TensorDictModule::select_out_keys(const Keys& keys) const {
   TensorDictModule copy = *this;
   std::replace_if(
       copy.out_keys_.begin(), copy.out_keys_.end(), [&](const Key& key) { return !has(keys, key); }, "_");
+  copy.has_plain_keys_ = has_plain_keys_ && are_plain(copy.out_keys_);
   return copy;
 }
 
 void TensorDictModule::forward(TensorDict& td) const {
   const ModuleScope whole(*this), inner(module_);
   PoolVector<Value> values;
-  values.reserve(std::max(in_keys_.size(), out_keys_.size()));
+  values.reserve(in_keys_.size());
   for (const Key& key : in_keys_) values.push_back(entry_at("TensorDictModule", td, key.path()));
   Value result = module_.call(values);
+  if (is_tensor(result) && has_plain_keys_ && out_keys_.size() == 1) {
+    td.set(out_keys_[0], std::move(result));
+  } else {
+    store(std::move(result), td);
+  }
+}
 
-  values.clear();
+Value TensorDictModule::bind_and_run(std::span<Argument> arguments) const {
+  const auto is_plain = [](const Argument& argument) { return !argument.name && is_tensor(argument.value); };
+  // A derived class may have a `forward` of its own.
+  if (!has_plain_keys_ || typeid(*this) != typeid(TensorDictModule) || arguments.size() != in_keys_.size() ||
+      !std::all_of(arguments.begin(), arguments.end(), is_plain))
+    return KeyedModule::bind_and_run(arguments);
+
+  const ModuleScope whole(*this), inner(module_);
+  PoolVector<Value> values;
+  values.reserve(arguments.size());
+  for (Argument& argument : arguments) values.push_back(std::move(argument.value));
+  Value result = module_.call(values);
+  const auto* tuple = result.get_if<Tuple>();
+  if (out_keys_.size() == 1 ? is_tensor(result)
+                            : tuple != nullptr && tuple->size() == out_keys_.size() &&
+                                  std::all_of(tuple->begin(), tuple->end(), is_tensor))
+    return result;
+  TensorDict td;
+  store(std::move(result), td);
+  return results_in(td);
+}
+
+void TensorDictModule::store(Value result, TensorDict& td) const {
+  PoolVector<Value> values;
+  values.reserve(out_keys_.size());
   const auto* tuple = result.get_if<Tuple>();
   const bool is_named = result.is<Dict>() || result.is<TensorDict>();
   const auto has_name = [&](const Key& key) {

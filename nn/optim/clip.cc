@@ -43,7 +43,10 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
   for (const Tensor& gradient : gradients) dtype = promote_types(dtype, gradient.dtype());
   auto [total, factor] = norm_of_all(gradients, max_norm, dtype);
   MapBatch scaling("clip_grad_norm_", MapOp::mul);
-  for (const Tensor& gradient : gradients) scaling.write(gradient, {gradient, factor = to(factor, gradient.device())});
+  for (const Tensor& gradient : gradients) {
+    factor = to(factor, gradient.device());
+    scaling.write(gradient, {gradient, factor});
+  }
   scaling.flush();
   return total;
 }

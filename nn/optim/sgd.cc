@@ -38,11 +38,30 @@ class SGDGroup : public ParameterGroup {
   }
 
   void step() override {
+    // Parameters move together, but not so many that their temporaries would add up to copies of a large model.
+    constexpr std::int64_t most_elements = 1 << 22;
     PoolVector<Move> moves;
+    std::int64_t elements = 0;
     for (Slot& slot : slots) {
       const Tensor gradient = slot.parameter.grad();
-      if (gradient.defined()) moves.push_back({slot, to(gradient, compute_type(gradient.dtype()))});
+      if (!gradient.defined()) continue;
+      moves.push_back({slot, to(gradient, compute_type(gradient.dtype()))});
+      elements += gradient.numel();
+      if (elements < most_elements) continue;
+      make_moves(moves);
+      moves.clear();
+      elements = 0;
     }
+    make_moves(moves);
+  }
+
+ private:
+  struct Move {
+    Slot& slot;
+    Tensor direction, damped = {};
+  };
+
+  void make_moves(std::span<Move> moves) {
     if (options_.weight_decay != 0) {
       for_all(moves, MapOp::mul_add, [&](MapBatch& batch, Move& move) {
         move.direction = batch.make({move.slot.parameter, options_.weight_decay, move.direction});
@@ -54,12 +73,6 @@ class SGDGroup : public ParameterGroup {
       batch.write(parameter, {parameter, move.direction, on(parameter.device()).lr});
     });
   }
-
- private:
-  struct Move {
-    Slot& slot;
-    Tensor direction, damped = {};
-  };
 
   /// One kernel for all parameters.
   static void for_all(std::span<Move> moves, MapOp op, const auto& add) {

@@ -336,6 +336,39 @@ TEST_F(Kernels, ScansOfManyLinesAndOfFew) {
   }
 }
 
+TEST_F(Kernels, ProductsAlongAnAxis) {
+  for (const DType dtype : {f32, f64, i64}) {
+    const Tensor terms = numbers({3, 9000, 2}, dtype);
+    const Tensor factors =
+        where(terms == 0, 2, where(terms == 1, is_floating_point(dtype) ? Scalar(0.5) : Scalar(1), -1)).to(dtype);
+    const auto products = [](const Tensors& in) { return cat({prod(in[0], 1).flatten(), prod(in[0], 2).flatten()}); };
+    EXPECT_TRUE(agree({factors}, exact, products)) << dtype;
+  }
+  EXPECT_TRUE(agree({numbers({300, 5}, f32)}, exact, [](auto& in) {
+    const Tensor x = in[0].detach().requires_grad_();
+    return grad({prod(x, 1).sum()}, {x})[0];
+  }));
+}
+
+TEST_F(Kernels, ChoosingAndPlacingRows) {
+  const Tensors x = {numbers({70, 33}, f32), randperm(70)};
+  const std::function<Tensor(const Tensors&)> cases[] = {
+      [](auto& in) { return topk(in[0], 5).indices; },
+      [](auto& in) {
+        return flip(in[0], {0, 1});
+      },
+      [](auto& in) {
+        return multinomial(abs(in[0]), 9, {.replacement = true, .generator = Generator(1, in[0].device())});
+      },
+      [](auto& in) {
+        TensorDict buffer({{"x", zeros_like(in[0])}}, {70});
+        buffer.set_at(in[1], TensorDict({{"x", in[0]}}, {70}));
+        return buffer["x"];
+      },
+  };
+  for (const auto& compute : cases) EXPECT_TRUE(agree(x, exact, compute)) << &compute - cases;
+}
+
 TEST_F(Kernels, DivisorsAreExact) {
   // Each axis of a transposed view is a divisor, and so is the length of a sorted row.
   for (const std::int64_t size : {1, 2, 3, 7, 255, 256, 257, 641}) {
@@ -369,7 +402,7 @@ const std::function<Tensor(const Tensors&)> row_ops[] = {
 
 // One thread, part of a warp, a warp and a block for a row; and last, the definitions in ordinary ops.
 TEST_F(Kernels, RowsOfEveryLength) {
-  for (const Shape& shape : {Shape{300, 3}, {37, 12}, {5, 50}, {3, 260}, {2, 2052}, {2, 2051}, {1, 32772}}) {
+  for (const Shape& shape : {Shape{300, 3}, {37, 12}, {5, 50}, {3, 260}, {2, 2052}, {2, 2051}, {2, 8196}, {1, 32772}}) {
     for (const DType dtype : {bf16, f32, f64}) {
       if (shape[1] > 300 && dtype != f32) continue;
       const Tensors x = {numbers(shape, dtype), numbers({shape[1]}, dtype), randint(shape[1], {shape[0]})};

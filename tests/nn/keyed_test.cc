@@ -35,6 +35,25 @@ TEST_P(Keyed, ALoneTensorDictIsFilled) {
   EXPECT_TRUE(has_values(nn::Sequential{increment("a", "b"), increment("b", "c")}(td)["c"], {3}));
 }
 
+TEST_P(Keyed, PlainArgumentsGiveWhatATensorDictWould) {
+  const Tensor a = values({1}), b = values({3});
+  const auto swap = [](const Tensor& x, const Tensor& y) { return std::pair(y, x); };
+  const nn::TensorDictModule both(swap, {"a", "b"}, {"c", "d"});
+  EXPECT_EQ(both(a, b), Tuple::of(b, a));
+  EXPECT_EQ(both.select_out_keys({"d"})(a, b), a);
+  EXPECT_EQ(nn::TensorDictModule(swap, {"a", "a"}, {"c", "d"})(b), Tuple::of(b, b));
+  EXPECT_EQ(nn::TensorDictModule(swap, {"a", "b"}, {"c", "c"})(a, b), Tuple::of(a, a));
+  EXPECT_REFUSED(nn::TensorDictModule(swap, {"a", "b"}, {"c"})(a, b), "2 results");
+  const auto named = [](const Tensor& x) { return Dict{{"d", x}, {"c", -x}}; };
+  EXPECT_EQ(nn::TensorDictModule(named, {"a"}, {"c", "d"})(a), Tuple::of(-a, a));
+
+  struct Doubled : nn::TensorDictModule {
+    Doubled() : TensorDictModule(increment("a", "b")) {}
+    void forward(TensorDict& td) const override { TensorDictModule::forward(td.set("a", 2 * td["a"])); }
+  };
+  EXPECT_EQ(Doubled()(b), values({7}));
+}
+
 TEST_P(Keyed, TheBatchSizeIsNeverGuessed) {
   const auto columns = nn::dispatch(
       [](TensorDict& td) {

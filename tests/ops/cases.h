@@ -14,8 +14,8 @@ struct Input {
   Shape shape;
   double low = -2, high = 2;
   DType dtype = DType::f64;
-  /// Along an axis of size `high`, so that the range grows with that axis.
-  bool holds_positions = false;
+  /// When the benchmark grows a case, positions spread with their axis, and weights shrink so that sums do not grow.
+  enum class Role { plain, positions, weights } role = Role::plain;
 };
 
 using Tensors = std::vector<Tensor>;
@@ -49,7 +49,7 @@ std::vector<Case> degenerate_cases();
 inline Input positive(const Shape& shape) { return {shape, 0.25, 2}; }
 inline Input integers(const Shape& shape, int low, int high) { return {shape, double(low), double(high), DType::i64}; }
 inline Input positions(const Shape& shape, int low, int high) {
-  return {shape, double(low), double(high), DType::i64, true};
+  return {shape, double(low), double(high), DType::i64, Input::Role::positions};
 }
 inline Input mask(const Shape& shape) { return {shape, -1, 1, DType::boolean}; }
 

@@ -77,6 +77,59 @@ TEST_P(Corners, ProductsOverflowOnlyIfTheirValueDoes) {
   EXPECT_TRUE(has_values(cumprod(tensor({3., 5., -7.}, here(DType::f64)), 0), {3, 15, -105}, {0, 0}));
 }
 
+TEST_P(Corners, AFactorsSlopeIsTheProductOfTheOthers) {
+  const auto product = [](auto& x) { return prod(x); };
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const auto slopes = [&](const Tensor& x) { return slope(x.to(dtype), product).to(DType::f32); };
+    EXPECT_TRUE(has_values(slopes(values({2, 0, -3})), {0, -6, 0})) << dtype;
+    EXPECT_TRUE(has_values(slopes(values({2, -inf, 3})), {-inf, 6, -inf})) << dtype;
+    EXPECT_TRUE(has_values(slopes(values({-inf, 0, 3})), {0, -inf, 0})) << dtype;
+    EXPECT_TRUE(has_values(slopes(values({2, NAN, 3})), {NAN, 6, NAN})) << dtype;
+    EXPECT_TRUE(has_values(slopes(cat({values({-inf}), full({11}, 1e-35, here())}))[1], {-inf})) << dtype;
+    EXPECT_TRUE(has_values(slopes(values({0x1p-100, 0x1p-110})), {0x1p-110, 0x1p-100}, {0, 0})) << dtype;
+  }
+}
+
+TEST_P(Corners, LongProductsComeBackFromEitherEndOfTheRange) {
+  for (const auto& [dtype, least] : {std::pair(DType::f32, 0x1p-148), {DType::f64, 0x1p-1072}}) {
+    const Tensor down = full({301, 5}, least, here(dtype)), up = full({602, 5}, 1 / std::sqrt(least), here(dtype));
+    const Tensor columns = cat({down, full({3, 5}, -3, here(dtype)), up});
+    EXPECT_TRUE(has_values(prod(columns, 0), std::vector<double>(5, -27), {0, 0})) << dtype;
+    EXPECT_TRUE(has_values(prod(columns.t().contiguous(), 1), std::vector<double>(5, -27), {0, 0})) << dtype;
+  }
+  EXPECT_TRUE(has_values(prod(arange(12, here(DType::i64)).view({2, 3, 2}) + 1, 1), {15, 48, 693, 960}));
+}
+
+TEST_P(Corners, WhatAGradientDoesNotReadMayChange) {
+  const Tensor x = ones({1, 2, 3}, here()), reset = zeros({1, 2}, here(DType::boolean));
+  const auto check = [&](const nn::Module& layer, const Tensor& y) {
+    const std::vector<Tensor> weight = {layer.parameters()[0]};
+    const Tensor loss = y.sum(), before = grad({loss}, weight, {.retain_graph = true})[0];
+    layer.state_dict().mul_(2);
+    reset.fill_(false);
+    EXPECT_TRUE(is_close(grad({loss}, weight)[0], before, {0, 0}));
+  };
+  const nn::LSTM lstm(3, 4, {.device = device()});
+  const nn::GRU gru(3, 4, {.device = device()});
+  const nn::LayerNorm norm(3, {.device = device()});
+  check(lstm, std::get<0>(lstm(x, {}, reset)));
+  check(gru, std::get<0>(gru(x, {}, reset)));
+  check(norm, norm(cumsum(x, 2)));
+}
+
+TEST_P(Corners, AGreedyActionGivesItsScaleAGradientOfZero) {
+  const auto greedy = [](auto& scale) { return dist::TanhNormal(ones_like(scale), scale).greedy(); };
+  EXPECT_TRUE(has_values(slope(values({1, 2}), greedy), {0, 0}));
+}
+
+TEST(LongRows, TakeNoMemoryToFindAPosition) {
+  const Tensor x = zeros({5'000'000}, {DType::u8}).index_put_({4'999'998}, 1);
+  empty_cache({});
+  const auto before = memory_stats({}).reserved_bytes;
+  EXPECT_EQ(argmax(x).item<std::int64_t>(), 4'999'998);
+  EXPECT_LT(memory_stats({}).reserved_bytes, before + 1'000'000);
+}
+
 TEST_P(Corners, SpreadsStayInRangeAndCancel) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     const nn::LayerNorm layer(48, {.device = device(), .dtype = dtype});
@@ -85,6 +138,9 @@ TEST_P(Corners, SpreadsStayInRangeAndCancel) {
       EXPECT_TRUE(has_values(full({48}, level, here(dtype)).std(), {0}, {0, 0})) << level;
     }
   }
+  const Tensor halves = cat({full({500}, 1e37, here()), full({500}, -1e37, here())});
+  EXPECT_TRUE(has_values(halves.std(0, {.correction = 0}), {1e37}));
+  EXPECT_TRUE(is_close(nn::LayerNorm(1000, {.device = device()})(halves), sign(halves)));
   EXPECT_TRUE(has_values(values({3e38, 3e38}).mean(), {3e38}));
   EXPECT_TRUE(has_values(values({3e-30, 4e-30}).norm(), {5e-30}, {1e-6, 0}));
   EXPECT_TRUE(has_values(values({1e30, 1e30}).norm({.p = 20}), {1e30 * std::pow(2, 0.05)}));

@@ -26,7 +26,7 @@ M with(M module, const Tensors& x, std::size_t first) {
   return module;
 }
 
-Input weights(const Shape& shape) { return {shape, -1, 1}; }
+Input weights(const Shape& shape) { return {shape, -1, 1, DType::f64, Input::Role::weights}; }
 
 }  // namespace
 

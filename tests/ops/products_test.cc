@@ -91,14 +91,25 @@ TEST_P(Products, AnActivationInTheLayerMatchesOneAfterIt) {
   }
 }
 
-TEST_P(Products, AReluInTheLayerKeepsNanInEveryType) {
+/// With whole numbers, whose sums are exact in any order.
+void expect_relu_keeps_nan(Device device, std::int64_t rows, std::int64_t inputs, std::int64_t outputs) {
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
     for (const bool has_bias : {true, false}) {
-      const nn::Linear layer(4, 3, {has_bias, device(), dtype});
-      const Tensor x = randn({5, 4}, {dtype, device()}).index_put_({1, 2}, NAN);
-      EXPECT_TRUE(is_close(nn::Sequential(layer, nn::ReLU())(x), relu(layer(x)), {0, 0})) << dtype;
+      const NoGrad no_grad;
+      const nn::Linear layer(inputs, outputs, {has_bias, device, dtype});
+      for (const Tensor& parameter : layer.parameters()) parameter.copy_(randint(-1, 2, parameter.shape()));
+      const Tensor x = randint(-1, 2, {rows, inputs}).to(device, dtype).index_put_({rows / 2, 2}, NAN);
+      EXPECT_TRUE(is_close(nn::Sequential(layer, nn::ReLU())(x), relu(layer(x)), {0, 0})) << x.shape() << dtype;
     }
   }
+}
+
+TEST_P(Products, AReluInTheLayerKeepsNanInEveryType) {
+  expect_relu_keeps_nan(device(), 5, 4, 3);
+  // cuBLASLt has other kernels for one row, for a long sum, and for large products.
+  expect_relu_keeps_nan(device(), 1, 64, 64);
+  expect_relu_keeps_nan(device(), 2, 4096, 8);
+  if (device().is_cuda() && !SHEAF_GPUS_ARE_SIMULATED) expect_relu_keeps_nan(device(), 4096, 256, 256);
 }
 
 TEST(Fusing, LeavesADerivedActivationAlone) {

@@ -296,6 +296,7 @@ cublasStatus_t matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, cons
   require(is_aligned(a, needs.alignments[0]) && is_aligned(b, needs.alignments[1]) &&
               is_aligned(c, needs.alignments[2]) && is_aligned(d, needs.alignments[3]),
           "a matrix is less aligned than the heuristic was told");
+  require(is_aligned(description.bias, 16), "some kernels need the bias to be aligned to 16 bytes");
   if (bytes < needs.workspace_bytes || (has_bias && description.bias == nullptr)) return CUBLAS_STATUS_INVALID_VALUE;
   return queue({operand(a, layout_a, description.op_a), operand(b, layout_b, description.op_b),
                 operand(d, layout_d, CUBLAS_OP_N), 1, has_bias ? description.bias : nullptr, rectifies},

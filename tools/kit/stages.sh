@@ -67,7 +67,7 @@ stage_bench() {
   else
     record_status "beside PyTorch"
   fi
-  grep -E '^(\||PyTorch .* on )' "$log" | quote
+  grep -E '^(\||PyTorch .* on |JAX is )' "$log" | quote
 }
 
 # Each tool is many times slower than a plain run, so they work side by side.

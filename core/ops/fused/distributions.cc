@@ -1,5 +1,6 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
+#include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
@@ -21,6 +22,17 @@ void give_sample_gradients(Backward& pass, FusedOp op, const Tensor& noise, std:
 }
 
 constexpr const char* no_class_message = "{0}: a row has no class to choose: all are masked, or a logit is NaN";
+
+/// The definition of `DrawClass`.
+Tensor search_for_class(const Tensor& logits, const Tensor& uniform) {
+  const Tensor sums = cumsum(softmax(to(detach(logits), DType::f64), -1), -1);
+  check_bounds("Categorical", to(select(sums, -1, -1) > 0, DType::i32), 1, 1, no_class_message);
+  const Tensor shares = clamp_max(to(detach(uniform), DType::f64), 1 - 0x1p-53);
+  Tensor chosen = empty_like(shares, {.dtype = DType::i64});
+  submit(Search{sums.device(), address_of(sums), address_of(shares), address_of(chosen), shares.numel(), sums.size(-1),
+                1});
+  return chosen;
+}
 
 /// Room for a log-probability's slopes by the logits, if it is to have a gradient.
 Tensor slopes_for(const Tensor& logits) {
@@ -65,6 +77,10 @@ TensorPair tanh_normal_sample(const Tensor& loc, const Tensor& scale, const Tens
   return sample;
 }
 
+Tensor squash(const Tensor& x, const Operand& low, const Operand& high) {
+  return to(map(MapOp::squash, {x, low, high}), x.dtype());
+}
+
 Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor& scale, const Operand& low,
                             const Operand& high) {
   Tensor result = empty(broadcast_shapes(loc.shape(), value.shape()), loc.options());
@@ -85,12 +101,14 @@ Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor
 
 Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tensor& classes, double sign, DType dtype) {
   const std::int64_t count = logits.size(axis);
+  const Shape rows = without_axis(logits.shape(), axis);
   // An f32 numbers no more classes than this.
-  if (!suits_rows(logits, axis) || count > 1 << 24 || classes.shape() != without_axis(logits.shape(), axis)) {
-    Tensor table = log_softmax(widened(logits), axis);
-    while (table.dim() <= classes.dim()) table = unsqueeze(table, 0), ++axis;
-    const Tensor chosen = unsqueeze(without_wrapping(op, classes, count), axis);
-    return to(sign * squeeze(gather(expand(table, with_size(chosen.shape(), axis, count)), axis, chosen), axis), dtype);
+  if (!suits_rows(logits, axis) || count > 1 << 24 || classes.shape() != rows) {
+    const Tensor table = log_softmax(widened(logits), axis), chosen = without_wrapping(op, classes, count);
+    if (chosen.shape() == rows) return to(sign * squeeze(gather(table, axis, unsqueeze(chosen, axis)), axis), dtype);
+    // Several classes share a row, which is not to be repeated for each.
+    const Tensor numbers = view(arange(rows.numel(), {.device = logits.device()}), rows);
+    return to(sign * reshape(table, {rows.numel(), count})[{numbers, chosen}], dtype);
   }
   // On a GPU the kernel checks the range itself.
   if (classes.device().is_cpu()) {
@@ -107,6 +125,10 @@ Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tens
 
 TensorPair draw_class(const Tensor& given, const Tensor& uniform) {
   const int axis = uniform.dim();
+  if (axis < given.dim() && given.numel() > 0 && !suits_rows(given, axis)) {
+    const Tensor chosen = search_for_class(given, uniform);
+    return {chosen, class_log_prob("Categorical", given, axis, chosen, 1, given.dtype())};
+  }
   const Tensor logits = axis < given.dim() ? given : expand(given, joined(uniform.shape(), {given.size(-1)}));
   const Tensor slopes = slopes_for(logits), log_prob = allocate_for_rows(logits, axis, logits.dtype()),
                chosen = allocate_for_rows(logits, axis, DType::i64);

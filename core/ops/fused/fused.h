@@ -35,9 +35,12 @@ Tensor gru_layer(const Tensor& gates, const Tensor& weight, const Tensor& bias, 
 TensorPair normal_sample(const Tensor& loc, const Tensor& scale, const Tensor& noise);
 TensorPair tanh_normal_sample(const Tensor& loc, const Tensor& scale, const Tensor& noise, const Operand& low,
                               const Operand& high);
+/// `tanh(x)`, stretched from the low bound to the high one.
+Tensor squash(const Tensor& x, const Operand& low, const Operand& high);
 Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor& scale, const Operand& low,
                             const Operand& high);
-/// `sign` times the log-probability of each of `classes`, which it checks. The logits less `axis` broadcast to them.
+/// `sign` times the log-probability of each of `classes`, which it checks. They have the shape of the logits less
+/// `axis` or, if that is the last, one that this broadcasts to.
 Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tensor& classes, double sign, DType dtype);
 /// A class from the last axis for each uniform number, and its log-probability.
 TensorPair draw_class(const Tensor& logits, const Tensor& uniform);

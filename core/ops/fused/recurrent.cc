@@ -83,6 +83,9 @@ void gru_backward(Backward& pass, const Tensor& gates, const Tensor& weight, con
   if (pass.needs(3)) give_column_sums(pass, 3, d_own);
 }
 
+/// What the gradient does not read is not saved, and so may change.
+Tensor only_if(bool is_read, const Tensor& x) { return is_read ? x : Tensor(); }
+
 /// A rule that gives `backward` these five tensors.
 auto rule_of(decltype(&lstm_backward) backward, const auto&... tensors) {
   return [backward, ... saved = Saved(tensors)](Backward& pass) { backward(pass, pass.unpack(saved)...); };
@@ -104,8 +107,9 @@ Tensor lstm_layer(const Tensor& gates, const Tensor& weight, const Tensor& reset
   }
   const Tensor last_h = at_step(hs, steps), last_c = at_step(cs, steps);
   if (is_recorded)
-    record("LSTM", {outputs, last_h, last_c}, {gates, weight, h, c},
-           rule_of(lstm_backward, gates, weight, resets, hs, cs));
+    record(
+        "LSTM", {outputs, last_h, last_c}, {gates, weight, h, c},
+        rule_of(lstm_backward, gates, only_if(steps > 1 || wants_grad(h), weight), only_if(steps > 1, resets), hs, cs));
   h = last_h, c = last_c;
   return outputs;
 }
@@ -126,7 +130,8 @@ Tensor gru_layer(const Tensor& gates, const Tensor& weight, const Tensor& bias, 
   const Tensor last_h = at_step(hs, steps);
   if (is_recorded)
     record("GRU", {outputs, last_h}, {gates, weight, h, bias},
-           rule_of(gru_backward, gates, weight, resets, hs, own_gates));
+           rule_of(gru_backward, gates, only_if(steps > 1 || wants_grad(h), weight), only_if(steps > 1, resets), hs,
+                   own_gates));
   h = last_h;
   return outputs;
 }

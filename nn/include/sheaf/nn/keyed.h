@@ -85,10 +85,13 @@ class KeyedModule : public Module {
   Value call(std::span<const Value> arguments) const;
 
  private:
+  friend class TensorDictModule;
+
   static detail::Argument as_argument(detail::Argument named) { return named; }
   static detail::Argument as_argument(Value positional) { return detail::Argument(std::move(positional)); }
 
-  Value bind_and_run(std::span<detail::Argument> arguments) const;
+  virtual Value bind_and_run(std::span<detail::Argument> arguments) const;
+  Value results_in(const TensorDict& td) const;
 };
 
 /// A list of keys, or a function that gives one and is asked at every call.

@@ -23,8 +23,13 @@ class TensorDictModule : public KeyedModule {
   std::string describe() const override;
 
  private:
+  Value bind_and_run(std::span<detail::Argument> arguments) const override;
+  void store(Value result, TensorDict& td) const;
+
   AnyModule module_;
   Keys in_keys_, out_keys_;
+  /// No key is nested, dropped, or listed twice, so a TensorDict would only hand tensors on.
+  bool has_plain_keys_;
 };
 
 /// Runs keyed modules in order on one TensorDict. It reads the keys that no earlier module writes, and writes all that
