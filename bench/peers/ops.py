@@ -76,8 +76,14 @@ def torch_steps(form: str, expression: str, record: dict[str, Any]) -> tuple[dic
     is_same = agree(outputs, flatten(call(inputs)))
     # Some ops with a gradient of zero have none in PyTorch, and some the other way round.
     if seeds and sum(y.requires_grad for y in flatten(call(leaves))) == len(seeds):
+        try:
+            with_gradient()
+        except RuntimeError as error:
+            # It makes some gradients at their broadcast size.
+            if "can't allocate memory" not in str(error):
+                raise
+            return steps, is_same
         steps["backward"] = with_gradient
-        with_gradient()
         is_same &= agree(grads, [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves])
     return steps, is_same
 

@@ -104,7 +104,8 @@ class Backward {
   template <class Add>
   bool add_to_leaf(int input, Add add) {
     const TensorImpl *leaf = writable_leaf(this->input(input)), &like = impl(grad());
-    if (leaf == nullptr || leaf->shape != like.shape || leaf->dtype != like.dtype || leaf->device != like.device) return false;
+    if (leaf == nullptr || leaf->shape != like.shape || leaf->dtype != like.dtype || leaf->device != like.device)
+      return false;
     const std::lock_guard lock(leaf->leaf->mutex);
     if (leaf->leaf->has_grad) add(leaf->leaf->buffer);
     return leaf->leaf->has_grad;
@@ -120,11 +121,14 @@ class Backward {
     });
   }
 
-  /// As `produce`, for a rule that reaches only a part of its input: `add(total)` adds to that part. All such uses of
-  /// one input share one total, so that each costs no more than its part.
+  /// As `produce`, for a rule that reaches only a part of its input: `add(total, has_values)` adds to that part of a
+  /// total that is otherwise zeros. All such uses of one input share one total, so that each costs no more than its
+  /// part.
   template <class Add>
   void add_to_part(int input, Add add) {
-    const auto write = [&](const Tensor& total, bool has_values) { add(has_values ? total : total.zero_()); };
+    const auto write = [&](const Tensor& total, bool has_values) {
+      add(has_values ? total : total.zero_(), has_values);
+    };
     Tensor* total = shared_total(input);
     if (total == nullptr) return produce(input, write);
     const Edge& edge = this->input(input);

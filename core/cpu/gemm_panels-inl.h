@@ -10,10 +10,9 @@ class PanelProduct {
 
   void run(std::int64_t first_row, std::int64_t end_row) {
     // Rows that are far apart evict each other, so they are packed too if they will be read often.
-    const bool is_usable =
-        b_.column_stride == 1 && n_ % lanes == 0 && (b_.row_stride <= 64 || end_row - first_row <= 12);
-    const std::int64_t panels = (std::min(n_, block_size) + panel_width - 1) / panel_width;
-    const Scratch<T> packed(is_usable ? 1 : std::min(k_, block_size) * panels * panel_width);
+    const bool is_usable = b_.column_stride == 1 && (b_.row_stride <= 64 || end_row - first_row <= 12);
+    const std::int64_t panels = is_usable ? 1 : (std::min(n_, block_size) + panel_width - 1) / panel_width;
+    const Scratch<T> packed(is_usable && n_ % lanes == 0 ? 1 : std::min(k_, block_size) * panels * panel_width);
     const Ending<T> whole = ending_;
     for (std::int64_t column = 0; column < n_; column += block_size) {
       const std::int64_t width = std::min(block_size, n_ - column);
@@ -22,18 +21,23 @@ class PanelProduct {
         ending_ = whole;
         if (start > 0) ending_.addend = whole.c, ending_.addend_stride = n_;
         if (start + depth_ < k_) ending_.rectifies = false;
-        if (!is_usable) pack(b_.at(start, column), width, packed.data);
-        panel_stride_ = is_usable ? b_.row_stride : panel_width;
-        column_step_ = is_usable ? 1 : depth_;
-        const T* block = is_usable ? b_.at(start, column) : packed.data;
         const std::int64_t rest = width % panel_width, body = width - rest;
+        const T* given = b_.at(start, column);
+        Panels whole_panels = {given, b_.row_stride, 1}, last = {given + body, b_.row_stride, 1};
+        if (!is_usable) {
+          pack(given, width, packed.data);
+          whole_panels = {packed.data, panel_width, depth_}, last = {packed.data + body * depth_, panel_width, depth_};
+        } else if (rest % lanes != 0) {
+          pack(last.data, rest, packed.data);
+          last = {packed.data, panel_width, depth_};
+        }
         for (std::int64_t row = first_row, rows = 0; row < end_row; row += rows) {
           // Eight rows go better as four and four than as six and two.
           const std::int64_t left = end_row - row;
           rows = left >= 6 && left != 8 ? 6 : (left >= 4 ? 4 : std::min<std::int64_t>(left, 2));
           const T* a = a_.at(row, start);
-          if (body > 0) (this->*kernel_for(rows, panel_width))(a, block, row, column, body);
-          if (rest > 0) (this->*kernel_for(rows, rest))(a, block + body * column_step_, row, column + body, rest);
+          if (body > 0) (this->*kernel_for(rows, panel_width))(a, whole_panels, row, column, body);
+          if (rest > 0) (this->*kernel_for(rows, rest))(a, last, row, column + body, rest);
         }
       }
     }
@@ -45,7 +49,13 @@ class PanelProduct {
                        panel_width = panel_vectors * lanes;
   static constexpr std::int64_t block_size = 1024 / sizeof(T);
 
-  using Kernel = void (PanelProduct::*)(const T*, const T*, std::int64_t, std::int64_t, std::int64_t) const;
+  struct Panels {
+    const T* data;
+    /// From one row to the next, and from one panel to the next for each of its columns.
+    std::int64_t row_step, column_step;
+  };
+
+  using Kernel = void (PanelProduct::*)(const T*, const Panels&, std::int64_t, std::int64_t, std::int64_t) const;
 
   static Kernel kernel_for(std::int64_t rows, std::int64_t width) {
     static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
@@ -62,26 +72,27 @@ class PanelProduct {
       vector.store(packed + (j & -panel_width) * depth + p * panel_width + (j & (panel_width - 1)));
     };
     if (b_.column_stride != 1) return for_each_transposed(from, b_.column_stride, width, depth_, put);
-    for (std::int64_t p = 0; p < depth_; ++p) {
+    for (std::int64_t p = 0, depth = depth_, stride = b_.row_stride; p < depth; ++p) {
       for (std::int64_t j = 0; j < width; j += lanes)
-        put(p, j, Pack<T>::load(from + p * b_.row_stride + j, lanes_for<T>(width - j)), 0);
+        put(p, j, Pack<T>::load(from + p * stride + j, lanes_for<T>(width - j)), 0);
     }
   }
 
   /// `width` is that of whole panels, or of a single narrow one.
   template <int Rows, int Vectors>
-  void sweep(const T* a, const T* b, std::int64_t row, std::int64_t column, std::int64_t width) const {
+  void sweep(const T* a, const Panels& b, std::int64_t row, std::int64_t column, std::int64_t width) const {
     const auto each = static_cast<int>(std::min<std::int64_t>(width, panel_width));
     for (std::int64_t j = 0; j < width; j += panel_width)
-      multiply<Rows, Vectors>(a, b + j * column_step_, row, column + j, each);
+      multiply<Rows, Vectors>(a, b.data + j * b.column_step, b.row_step, row, column + j, each);
   }
 
   template <int Rows, int Vectors>
-  [[gnu::noinline]] void multiply(const T* a, const T* b, std::int64_t row, std::int64_t column, int width) const {
+  [[gnu::noinline]] void multiply(const T* a, const T* b, std::int64_t b_step, std::int64_t row, std::int64_t column,
+                                  int width) const {
     Pack<T> sums[Rows][Vectors];
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Pack<T>(0);
-    const std::int64_t a_row = a_.row_stride, a_step = a_.column_stride, b_step = panel_stride_, depth = depth_;
+    const std::int64_t a_row = a_.row_stride, a_step = a_.column_stride, depth = depth_;
     for (std::int64_t p = 0; p < depth; ++p) {
       Pack<T> right[Vectors];
 #pragma GCC unroll 4
@@ -121,8 +132,8 @@ class PanelProduct {
   Strided<T> a_, b_;
   Ending<T> ending_;
   std::int64_t n_, k_;
-  // Of the block at work.
-  std::int64_t depth_ = 0, panel_stride_ = 0, column_step_ = 0;
+  /// Of the block at work.
+  std::int64_t depth_ = 0;
 };
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE

@@ -38,14 +38,17 @@ inline constexpr int most_long_dots = 32;
 /// Few results, each the dot product of long vectors.
 template <class T>
 void long_dots(const Gemm& job) {
-  constexpr std::int64_t block = 1024;
   const Strided<T> a(job.a), b(job.b);
-  const Scratch<T> room((job.m + job.n) * block);
+  // Copies must stay in the L1 cache. Without them, longer runs suit the prefetcher.
+  constexpr std::int64_t most_copied = 1024;
+  const bool copies = a.column_stride != 1 || b.row_stride != 1;
+  const std::int64_t block = copies ? most_copied : 8192;
+  const Scratch<T> room((job.m + job.n) * most_copied);
   T sums[most_long_dots] = {};
   for (std::int64_t start = 0; start < job.k; start += block) {
     const std::int64_t depth = std::min(block, job.k - start);
     const ContiguousRows<T> left(a.at(0, start), a.row_stride, a.column_stride, job.m, depth, room.data),
-        right(b.at(start, 0), b.column_stride, b.row_stride, job.n, depth, room.data + job.m * block);
+        right(b.at(start, 0), b.column_stride, b.row_stride, job.n, depth, room.data + job.m * most_copied);
     for (std::int64_t i = 0; i < job.m; ++i) {
       for (std::int64_t j = 0; j < job.n; ++j)
         sums[i * job.n + j] += long_dot(left.data + i * left.stride, right.data + j * right.stride, depth);
@@ -55,16 +58,16 @@ void long_dots(const Gemm& job) {
   for (std::int64_t i = 0; i < job.m * job.n; ++i) ending.finish_one(i / job.n, i % job.n, sums[i]);
 }
 
-/// Adds `Rows` rows to `sums`, each times its factor.
+/// Adds `Rows` rows to `sums`, each times its factor. The first such call starts them from 0.
 template <int Rows, class T>
 SHEAF_INLINE void add_scaled(T* sums, const T* rows, std::int64_t stride, const T* factors, std::int64_t factor_stride,
-                             std::int64_t count) {
+                             std::int64_t count, bool is_first, bool is_padded) {
   Pack<T> scales[Rows];
   for (int r = 0; r < Rows; ++r) scales[r] = hn::Set(typename Pack<T>::Tag(), factors[r * factor_stride]);
   const auto add = [&](std::int64_t i, int width) __attribute__((always_inline)) {
-    Pack<T> sum = load(sums + i);
+    Pack<T> sum = is_first ? Pack<T>(0) : Pack<T>::load(sums + i, is_padded ? lanes_of<T> : width);
     for (int r = 0; r < Rows; ++r) sum = fma(scales[r], Pack<T>::load(rows + r * stride + i, width), sum);
-    sum.store(sums + i);
+    sum.store(sums + i, is_padded ? lanes_of<T> : width);
   };
   std::int64_t i = 0;
   for (; i + lanes_of<T> <= count; i += lanes_of<T>) add(i, lanes_of<T>);
@@ -83,12 +86,17 @@ void scaled_rows(const Gemm& job, std::int64_t first, std::int64_t end) {
   for (std::int64_t start = first; start < end; start += block) {
     const std::int64_t count = std::min(block, end - start);
     const ContiguousRows<T> rows(matrix.at(0, start), matrix.row_stride, matrix.column_stride, job.k, count, room.data);
-    alignas(64) T sums[block];
-    std::fill_n(sums, padded<T>(count), T(0));
+    // A masked store is slow to read back, so only a shallow sum that needs no ending is made in place.
+    alignas(64) T own[block];
+    const bool is_in_place = job.k <= 8 && ending.addend == nullptr && !ending.rectifies;
+    T* sums = is_in_place ? ending.c + start : own;
     std::int64_t p = 0;
     for (; p + 4 <= job.k; p += 4)
-      add_scaled<4>(sums, rows.data + p * rows.stride, rows.stride, vector.at(0, p), vector.column_stride, count);
-    for (; p < job.k; ++p) add_scaled<1>(sums, rows.data + p * rows.stride, 0, vector.at(0, p), 0, count);
+      add_scaled<4>(sums, rows.data + p * rows.stride, rows.stride, vector.at(0, p), vector.column_stride, count,
+                    p == 0, !is_in_place);
+    for (; p < job.k; ++p)
+      add_scaled<1>(sums, rows.data + p * rows.stride, 0, vector.at(0, p), 0, count, p == 0, !is_in_place);
+    if (is_in_place) continue;
     // A column is contiguous too, but has one bias.
     const bool has_one_bias = !is_row && job.bias.data != nullptr;
     for (std::int64_t i = 0; i < count; i += lanes_of<T>) {

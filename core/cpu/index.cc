@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "core/base/fail.h"
@@ -45,6 +46,18 @@ void move_with(const auto offset, bool takes_whole_rows, const Plane* planes, st
   };
   const Plane near = planes[0], far = planes[1];
   const std::int64_t dense_step = near.column_stride, indexed_step = far.column_stride;
+  // A short row goes as two moves that overlap, since a loop would cost more to start.
+  if (const auto bytes = static_cast<std::size_t>(columns) * sizeof(T); Mode == IndexMode::read && takes_whole_rows &&
+                                                                        dense_step == 1 && indexed_step == 1 &&
+                                                                        bytes >= 16 && bytes <= 32) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      char* to = near.data + row * near.row_stride * std::int64_t{sizeof(T)};
+      const char* from = far.data + (row * far.row_stride + offset(row, 0)) * std::int64_t{sizeof(T)};
+      std::memcpy(to, from, 16);
+      std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+    }
+    return;
+  }
   for (std::int64_t row = 0; row < rows; ++row) {
     T* __restrict dense = reinterpret_cast<T*>(near.data) + row * near.row_stride;
     T* __restrict indexed = reinterpret_cast<T*>(far.data) + row * far.row_stride;

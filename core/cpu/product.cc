@@ -15,96 +15,113 @@ HWY_BEFORE_NAMESPACE();
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Results that are worked on at a time, and the columns into which a long row is dealt.
-constexpr std::int64_t batch = 256, dealt = 32;
+namespace hn = hwy::HWY_NAMESPACE;
 
-/// The products of some columns. Their loops have no branch, so the compiler makes vectors of them.
-template <class T>
-class Columns {
- public:
-  SHEAF_INLINE Columns(const T* in, std::int64_t rows, std::int64_t stride, std::int64_t width) : width_(width) {
-    std::fill_n(fractions_, width, 1);
-    std::fill_n(exponents_, width, 0);
-    // An f64 has the range for six f32.
-    constexpr int most = std::same_as<T, float> ? 6 : 1;
-    for (; rows >= most; rows -= most, in += most * stride) take<most>(in, stride);
-    for (; rows > 0; --rows, in += stride) take<1>(in, stride);
-  }
+constexpr hn::ScalableTag<double> doubles;
+constexpr hn::RebindToSigned<hn::ScalableTag<double>> integers;
+constexpr int lanes = static_cast<int>(hn::MaxLanes(doubles));
+/// Columns that are multiplied side by side, and how many f32 an f64 has the range for.
+constexpr int group = 4 * lanes, safe_factors = 6;
 
-  Unbounded operator[](std::int64_t i) const { return {fractions_[i], exponents_[i]}; }
-
-  SHEAF_INLINE Unbounded total() {
-    for (std::int64_t half = dealt / 2; half > 0; half /= 2) {
-      for (std::int64_t i = 0; i < half; ++i)
-        fractions_[i] *= fractions_[half + i], exponents_[i] += exponents_[half + i];
-    }
-    return (*this)[0];
-  }
-
- private:
-  /// Moves the exponent of `x` into `exponent`, unless it is 0, subnormal, infinite or NaN.
-  static SHEAF_INLINE double reduced(double x, std::int64_t& exponent) {
-    const auto bits = bits_as<std::uint64_t>(x);
-    const auto biased = static_cast<std::int64_t>(bits >> 52 & 0x7ff);
-    const std::int64_t shift = biased == 0 || biased == 0x7ff ? 0 : biased - 1023;
-    exponent += shift;
-    return bits_as<double>(bits - (static_cast<std::uint64_t>(shift) << 52));
-  }
-
-  template <int Rows>
-  SHEAF_INLINE void take(const T* HWY_RESTRICT in, std::int64_t stride) {
-    for (std::int64_t i = 0, width = width_; i < width; ++i) {
-      double factor = in[i];
-      for (int row = 1; row < Rows; ++row) factor *= in[row * stride + i];
-      if constexpr (std::same_as<T, double>) {
-        const bool is_small = std::fabs(factor) < 0x1p-900;
-        exponents_[i] -= is_small ? 100 : 0;
-        factor = reduced(factor * (is_small ? 0x1p100 : 1), exponents_[i]);
-      }
-      fractions_[i] = reduced(fractions_[i] * factor, exponents_[i]);
-    }
-  }
-
-  std::int64_t width_;
-  double fractions_[batch];
-  std::int64_t exponents_[batch];
-};
-
-template <class T>
-SHEAF_INLINE double product_of_row(const T* in, std::int64_t length) {
-  const std::int64_t rows = length / dealt;
-  Unbounded product = rows > 0 ? Columns<T>(in, rows, dealt, dealt).total() : Unbounded{1};
-  for (std::int64_t i = rows * dealt; i < length; ++i) product = product * Unbounded::of_element(in[i]);
-  return product.value();
+/// Moves the exponent of `x` into `exponent`, unless it is 0, infinite or NaN.
+SHEAF_INLINE auto fraction_of(hn::Vec<decltype(doubles)> x, hn::Vec<decltype(integers)>& exponent) {
+  const auto bits = hn::BitCast(integers, x), all = hn::Set(integers, 0x7ff);
+  const auto biased = hn::And(
+      hn::BitCast(integers, hn::ShiftRight<52>(hn::BitCast(hn::RebindToUnsigned<decltype(doubles)>(), x))), all);
+  const auto is_special = hn::Or(hn::Eq(biased, hn::Zero(integers)), hn::Eq(biased, all));
+  const auto shift = hn::IfThenZeroElse(is_special, hn::Sub(biased, hn::Set(integers, 1023)));
+  exponent = hn::Add(exponent, shift);
+  return hn::BitCast(doubles, hn::Sub(bits, hn::ShiftLeft<52>(shift)));
 }
 
-/// Results `first` up to `first + count`, which are rows, or columns of one matrix.
-template <class T>
-void multiply_some(const Reduce& job, std::int64_t first, std::int64_t count) {
-  const T* in = job.in.as<const T>() + first / job.inner * job.length * job.inner + first % job.inner;
-  std::conditional_t<std::integral<T>, T, double> results[batch];
-  if constexpr (std::integral<T>) {
-    for (std::int64_t i = 0; i < count; ++i, in += job.inner == 1 ? job.length : 1) {
-      results[i] = 1;
-      for (std::int64_t k = 0; k < job.length; ++k) results[i] *= in[k * job.inner];
+/// The products of `group` columns. With over `safe_factors` rows, each fraction is from 1 to 2 in size, or special.
+struct GroupProducts {
+  GroupProducts(const float* in, std::int64_t rows, std::int64_t stride) {
+    hn::Vec<decltype(doubles)> fraction[4];
+    hn::Vec<decltype(integers)> exponent[4];
+    for (int v = 0; v < 4; ++v) fraction[v] = hn::Set(doubles, 1), exponent[v] = hn::Zero(integers);
+    const auto take = [&](int count, bool splits) __attribute__((always_inline)) {
+      for (int v = 0; v < 4; ++v) {
+        const auto at = [&](int row) __attribute__((always_inline)) {
+          return hn::PromoteTo(doubles,
+                               hn::LoadU(hn::Rebind<float, decltype(doubles)>(), in + row * stride + v * lanes));
+        };
+        auto factor = at(0);
+        for (int row = 1; row < count; ++row) factor = hn::Mul(factor, at(row));
+        fraction[v] = splits ? fraction_of(hn::Mul(fraction[v], factor), exponent[v]) : factor;
+      }
+    };
+    const bool is_short = rows <= safe_factors;
+    for (; rows > safe_factors; rows -= safe_factors, in += safe_factors * stride) take(safe_factors, true);
+    take(static_cast<int>(rows), !is_short);
+    for (int v = 0; v < 4; ++v) {
+      hn::StoreU(fraction[v], doubles, fractions + v * lanes);
+      hn::StoreU(exponent[v], integers, exponents + v * lanes);
     }
-  } else if (job.inner == 1) {
-    for (std::int64_t i = 0; i < count; ++i) results[i] = product_of_row(in + i * job.length, job.length);
-  } else {
-    const Columns<T> columns(in, job.length, job.inner, count);
-    for (std::int64_t i = 0; i < count; ++i) results[i] = columns[i].value();
   }
-  copy_plane(Plane{job.out.as<char>(), job.out_dtype, 0, 1}.from(0, first),
-             {reinterpret_cast<char*>(results), std::integral<T> ? DType::i64 : DType::f64, 0, 1}, 1, count);
+
+  double fractions[group];
+  std::int64_t exponents[group];
+};
+
+/// Of `length` elements that are `step` apart.
+template <class T>
+SHEAF_INLINE auto product_of_line(const T* in, std::int64_t length, std::int64_t step) {
+  if constexpr (std::integral<T>) {
+    T product = 1;
+    for (std::int64_t i = 0; i < length; ++i) product *= in[i * step];
+    return product;
+  } else {
+    Unbounded product = {1};
+    std::int64_t i = 0;
+    if constexpr (std::same_as<T, float>) {
+      if (length <= safe_factors) {
+        for (; i < length; ++i) product.fraction *= in[i * step];
+        return product.fraction;
+      }
+      if (step == 1 && length / group > safe_factors) {
+        const GroupProducts parts(in, length / group, group);
+        for (int j = 0; j < group; ++j) product.fraction *= parts.fractions[j], product.exponent += parts.exponents[j];
+        i = length / group * group;
+      }
+      // Four more factors leave a usual fraction in range.
+      for (; i < length; product = Unbounded::of(product.fraction, product.exponent)) {
+        for (const std::int64_t end = std::min(i + 4, length); i < end; ++i) product.fraction *= in[i * step];
+      }
+    }
+    for (; i < length; ++i) product = product * Unbounded::of_element(in[i * step]);
+    return product.value();
+  }
+}
+
+template <class T>
+void multiply_lines(const Reduce& given, std::int64_t first, std::int64_t end) {
+  const Reduce job = given;  // The stores cannot alias this.
+  const T* matrix = job.in.as<const T>() + first / job.inner * job.length * job.inner;
+  for (std::int64_t column = first % job.inner, count = 0; first < end; first += count) {
+    constexpr std::int64_t batch = 256;
+    std::conditional_t<std::integral<T>, T, double> results[batch];
+    count = std::min(batch, end - first);
+    for (std::int64_t i = 0; i < count;) {
+      if constexpr (std::same_as<T, float>) {
+        for (; i + group <= count && column + group <= job.inner; i += group, column += group) {
+          const GroupProducts parts(matrix + column, job.length, job.inner);
+          for (int j = 0; j < group; ++j) results[i + j] = Unbounded{parts.fractions[j], parts.exponents[j]}.value();
+        }
+      }
+      for (const std::int64_t stop = std::min(count, i + job.inner - column); i < stop; ++i, ++column)
+        results[i] = product_of_line(matrix + column, job.length, job.inner);
+      if (column == job.inner) column = 0, matrix += job.length * job.inner;
+    }
+    copy_plane(Plane{job.out.as<char>(), job.out_dtype, 0, 1}.from(0, first),
+               {reinterpret_cast<char*>(results), std::integral<T> ? DType::i64 : DType::f64, 0, 1}, 1, count);
+  }
 }
 
 }  // namespace
 
 void multiply_between(const Reduce& job, std::int64_t first, std::int64_t end) {
-  for (std::int64_t count = 0; first < end; first += count) {
-    count = std::min({batch, end - first, job.inner == 1 ? batch : job.inner - first % job.inner});
-    with_compute_type(job.in_dtype, []<class T>(T) { return &multiply_some<T>; })(job, first, count);
-  }
+  with_compute_type(job.in_dtype, []<class T>(T) { return &multiply_lines<T>; })(job, first, end);
 }
 
 }  // namespace sheaf::detail::cpu::HWY_NAMESPACE

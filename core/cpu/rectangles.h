@@ -95,6 +95,20 @@ Loop with_best_columns(Loop loop);
 template <class Body>
 void for_each_region(const Loop& loop, const Body& body) {
   const std::int64_t rows = rows_of(loop), columns = columns_of(loop);
+  // Rectangles that interleave in memory go a band of each at a time, so that it passes through the cache once.
+  constexpr std::int64_t band = 256;
+  const std::int64_t* strides = loop.operands[0].strides;
+  if (const int axis = loop.rank - 2;
+      axis > 0 && loop.shape[axis] > 4 * band && columns < 64 && strides[axis] > strides[0]) {
+    const std::int64_t height = loop.shape[axis];
+    return parallel_for((height + band - 1) / band, loop.numel / height * band,
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t top = begin * band; top < end * band; top += band) {
+                            for (std::int64_t first = 0; first < rows; first += height)
+                              body(Region{first + top, first + std::min(top + band, height), 0, columns});
+                          }
+                        });
+  }
   if (rows >= 16 || columns < parallel_grain) {
     return parallel_for(rows, columns, [&](std::int64_t begin, std::int64_t end) {
       body(Region{begin, end, 0, columns});

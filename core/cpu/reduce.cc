@@ -123,6 +123,14 @@ struct Folder : Ends<T> {
   static void fold_band(const T* in, std::int64_t rows, std::int64_t stride, std::int64_t width, T* totals,
                         bool is_first) {
     if (is_first) std::fill_n(totals, width, Fold::template identity<T>());
+    if (const std::int64_t tail = width % lanes; tail != 0 && width > lanes) {
+      // The last vector starts early, and only its new lanes count.
+      T last[lanes];
+      std::copy_n(totals + width - lanes, lanes, last);
+      fold_group<1>(in + width - lanes, rows, stride, last);
+      width -= tail;
+      std::copy_n(last + lanes - tail, tail, totals + width);
+    }
     std::int64_t i = 0;
     for (; i + 4 * lanes <= width; i += 4 * lanes) fold_group<4>(in + i, rows, stride, totals + i);
     for (; i + lanes <= width; i += lanes) fold_group<1>(in + i, rows, stride, totals + i);

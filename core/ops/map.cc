@@ -155,8 +155,11 @@ struct MapRule {
     std::size_t count = 0;
     for (; count < arguments.size() && rule.from[count] != Source::unused; ++count)
       arguments[count] = source(pass, rule.from[count]);
-    const auto add_to = [&](const Tensor& total) { map_in_place("backward", MapOp::add_weighed, {total, arguments[0], arguments[1]}); };
-    if (rule.op != MapOp::weigh || !pass.add_to_leaf(input, add_to)) pass.give(input, map_span(rule.op, {arguments.data(), count}));
+    const auto add_to = [&](const Tensor& total) {
+      map_in_place("backward", MapOp::add_weighed, {total, arguments[0], arguments[1]});
+    };
+    if (rule.op != MapOp::weigh || !pass.add_to_leaf(input, add_to))
+      pass.give(input, map_span(rule.op, {arguments.data(), count}));
   }
 
   /// In one kernel, if the op has one for that and both are needed.
@@ -169,7 +172,8 @@ struct MapRule {
     if (is_normal)
       run_fused(FusedOp::normal_log_prob_grad, {first, second}, {g, a, b, source(pass, Source::third)});
     else
-      run_fused(FusedOp::maximum_grad, {first, second}, {g, op == MapOp::maximum ? a : b, op == MapOp::maximum ? b : a});
+      run_fused(FusedOp::maximum_grad, {first, second},
+                {g, op == MapOp::maximum ? a : b, op == MapOp::maximum ? b : a});
     pass.give(inputs - 2, std::move(first));
     pass.give(inputs - 1, std::move(second));
     return true;

@@ -109,7 +109,9 @@ Tensor Selection::read(const Tensor& indexed) const {
   if (wants_grad(indexed)) {
     record(op_, result, {indexed}, [kept = Kept(*this)](Backward& pass) {
       const Selection& selection = kept.unpack(pass);
-      pass.add_to_part(0, [&](const Tensor& total) { selection.run(IndexMode::add, impl(pass.grad()), impl(total)); });
+      pass.add_to_part(0, [&](const Tensor& total, bool /*has_values*/) {
+        selection.run(IndexMode::add, impl(pass.grad()), impl(total));
+      });
     });
   }
   return result;

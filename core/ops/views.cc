@@ -68,7 +68,9 @@ Tensor take_range(const char* op, const Tensor& x, int axis, std::int64_t start,
 
 void detail::record_part(const char* op, const Tensor& view, const Tensor& base, const Layout& part) {
   record(op, view, {base}, [part](Backward& pass) {
-    pass.add_to_part(0, [&](const Tensor& total) { part.on(impl(total)).add_(pass.grad()); });
+    pass.add_to_part(0, [&](const Tensor& total, bool has_values) {
+      has_values ? part.on(impl(total)).add_(pass.grad()) : part.on(impl(total)).copy_(pass.grad());
+    });
   });
 }
 
