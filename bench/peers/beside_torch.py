@@ -81,7 +81,7 @@ def has_jax(device: str) -> bool:
         import jax_updates  # noqa: F401 (its settings come before any use of JAX)
     except ImportError:
         return False
-    jax.config.update("jax_default_matmul_precision", "highest")  # type: ignore[no-untyped-call]
+    jax.config.update("jax_default_matmul_precision", "highest")
     return bool(jax.default_backend() == ("gpu" if device == "cuda" else "cpu"))
 
 

@@ -43,7 +43,9 @@ SHEAF_INLINE void for_each_block(const KernelArguments& arguments) {
       const T* from[Functor::inputs];
       for (int i = 0; i < Functor::inputs; ++i) from[i] = at(1 + i, row, column);
       T* to = at(0, row, column);
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
 #pragma GCC unroll 2
       for (int lane = 0; lane < block_of<T>; ++lane) {
         T in[Functor::inputs];

@@ -66,9 +66,9 @@ struct Header {
     // Each entry is dropped once it is read. A tree of them all would outgrow the caches, and slow every allocation.
     std::string name;
     parse_json(text, header_levels, "its header", [&](int depth, Json::parse_event_t event, Json& json) {
-      using enum Json::parse_event_t;
-      if (depth != 1 || event == object_start || event == array_start) return true;
-      if (event == key) {
+      using Event = Json::parse_event_t;
+      if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+      if (event == Event::key) {
         name = json.get<std::string>();
         return true;
       }
