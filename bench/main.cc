@@ -32,10 +32,10 @@ int Run::warm_up(const std::function<Value()>& step, const TensorDict& inputs) c
     add_tensors(result, results);
     save(record.set("results", results), folder + ("/" + name + ".safetensors"));
   }
+  // A CapturedStep has yet to record itself.
+  for (int i = 0; i < (device.is_cuda() || name.starts_with("captured") ? 2 : 0); ++i) step();
   if (device.is_cpu()) return 1;
 
-  // A CapturedStep has yet to record itself.
-  for (int i = 0; i < 2; ++i) step();
   synchronize(device);
   const auto start = std::chrono::steady_clock::now();
   step();

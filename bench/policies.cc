@@ -34,23 +34,29 @@ std::tuple<Tensor, Tensor, Tensor> act(const nn::Sequential& policy, const Tenso
 }
 
 /// Times each call by itself, the clock's own cost included. The first is cold only if nothing ran before it.
-void measure_latency(const Run& run) {
+void measure_latency(const Run& run, bool is_captured) {
   const nn::Sequential policy = make_policy(run);
-  const Tensor obs = run.randn({run.size[0], observations});
+  const Tensor obs = run.randn({run.size[0], observations}), action = run.randn({run.size[0], actions});
+  // As in a control loop, the step's input and output stay where they are.
+  CapturedStep captured(run.device, [&](TensorDict&) { action.copy_(std::get<2>(act(policy, obs))); },
+                        {.replay_on_cpu = true});
   const auto time_one = [&] {
     const auto start = std::chrono::steady_clock::now();
-    act(policy, obs);
+    is_captured ? void(captured()) : void(act(policy, obs));
     synchronize(run.device);
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   };
   static std::map<bool, double> first_calls;
   const double first = first_calls.try_emplace(run.device.is_cuda(), time_one()).first->second;
+  for (int i = 0; i < 3; ++i) time_one();
   std::vector<double> times;
   times.reserve(static_cast<std::size_t>(run.state.max_iterations));
   while (run.state.KeepRunning()) times.push_back(time_one());
   std::sort(times.begin(), times.end());
-  run.state.counters = {
-      {"first_us", first}, {"median_us", times[times.size() / 2]}, {"p99.9_us", times[times.size() * 999 / 1000]}};
+  run.state.counters = {{"first_us", first},
+                        {"median_us", times[times.size() / 2]},
+                        {"p99.9_us", times[times.size() * 999 / 1000]},
+                        {"worst_us", times.back()}};
 }
 
 void train(const Run& run, const nn::Sequential& weights, const auto& policy, bool is_captured = false) {
@@ -66,7 +72,7 @@ void train(const Run& run, const nn::Sequential& weights, const auto& policy, bo
   };
   TensorDict inputs = weights.state_dict();
   inputs.set("obs", obs).set("action", action);
-  CapturedStep captured(run.device, [&](TensorDict& td) { td.set("loss", step()); });
+  CapturedStep captured(run.device, [&](TensorDict& td) { td.set("loss", step()); }, {.replay_on_cpu = true});
   if (is_captured) {
     run.measure([&] { return captured(); }, inputs);
   } else {
@@ -76,10 +82,55 @@ void train(const Run& run, const nn::Sequential& weights, const auto& policy, bo
   run.count_flops(3 * forward_flops(run) - 2 * run.size.numel() * observations);
 }
 
+using MakeUpdate = Update (*)(const Shape&, Device);
+
+void add_captured(const std::string& name, const std::vector<Shape>& sizes, MakeUpdate make,
+                  const CapturePasses& passes = {}) {
+  add(name, sizes, [=](const Run& run) {
+    const Update update = make(run.size, run.device);
+    for (int i = 0; i < 2; ++i) update.step();
+    CapturedStep step(run.device, [&](TensorDict& td) { td.set("results", update.step()); },
+                      {.replay_on_cpu = true, .passes = passes});
+    run.measure([&] { return step(); });
+    const CapturePlan plan = step.plan();
+    run.state.SetLabel(std::to_string(plan.launches) + " launches, " + std::to_string(plan.longest_chain) +
+                       " in a row");
+  });
+}
+
+void add_update(const std::string& name, const std::vector<Shape>& sizes, MakeUpdate make) {
+  add(name, sizes, [=](const Run& run) {
+    const Update update = make(run.size, run.device);
+    run.measure(update.step, update.inputs);
+  });
+  add_captured("captured_" + name, sizes, make);
+}
+
+/// Both sides of each choice that only a real GPU can settle.
+void add_capture_choices() {
+  add_captured("one_branch_sac", {{256, 17, 6, 256}}, sac_update, {.branches = false});
+  add_captured("unfused_sac", {{256, 17, 6, 256}}, sac_update, {.chains = false, .sums = false});
+  add_captured("unfused_reward", {{65536, 12}}, reward_terms, {.chains = false});
+  for (const bool has_tail : {true, false}) {
+    add(has_tail ? "tanh_in_product" : "tanh_after_product", {{1, 64}, {16, 256}, {256, 64}}, [=](const Run& run) {
+      const Tensor x = run.randn(run.size), weight = run.randn({run.size[1], run.size[1]}), out = empty_like(x);
+      // Enough layers to outweigh the graph's own launch.
+      const auto layers = [&](TensorDict&) {
+        Tensor y = x;
+        for (int i = 0; i < 16; ++i) y = tanh(linear(y, weight, weight[0]));
+        out.copy_(y);
+      };
+      CapturedStep step(run.device, layers, {.replay_on_cpu = true, .passes = {.tails = has_tail}});
+      run.measure([&] { return step(); });
+    });
+  }
+}
+
 }  // namespace
 
 void add_policies() {
-  add("act_latency", {{1, 64}}, measure_latency);
+  add("act_latency", {{1, 64}}, [](const Run& run) { measure_latency(run, false); });
+  add("captured_act_latency", {{1, 64}}, [](const Run& run) { measure_latency(run, true); });
   add("act", {{1, 64}, {10, 64}}, [](const Run& run) {
     const nn::Sequential policy = make_policy(run);
     const Tensor obs = run.randn({run.size[0], observations});
@@ -101,12 +152,6 @@ void add_policies() {
   };
   add("step_on_two", {{4096, 256}}, on_two, /*gpus=*/2);
 
-  const auto add_update = [](const char* name, const std::vector<Shape>& sizes, Update (*make)(const Shape&, Device)) {
-    add(name, sizes, [=](const Run& run) {
-      const Update update = make(run.size, run.device);
-      run.measure(update.step, update.inputs);
-    });
-  };
   add_update("sac", {{100, 3, 1, 64}, {256, 17, 6, 256}}, sac_update);
   add_update("act_and_value", {{4, 17, 6, 64}}, act_and_value);
   add_update("ppo_tanh", {{64, 6, 17, 64, 64}}, ppo_tanh_update);
@@ -114,6 +159,7 @@ void add_policies() {
   add_update("lstm", {{32, 16, 17, 64}, {24, 256, 48, 256}}, lstm_update);
   add_update("transformer", {{16, 32, 128, 4}}, transformer_update);
   add_update("reward", {{16, 12}, {65536, 12}}, reward_terms);
+  add_capture_choices();
 }
 
 }  // namespace sheaf::bench

@@ -17,8 +17,12 @@ sheaf_unit(sheaf_core trees.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/overlap.cc
   tensordict/rows.cc tensordict/tree.cc
   borrow/blob.cc borrow/dlpack.cc
-  program/captured_step.cc program/recording.cc program/trace.cc
   profiler/profile.cc profiler/timer.cc)
+sheaf_unit(sheaf_core program.cc
+  program/captured_step.cc program/difference.cc program/executable.cc program/placement.cc program/program.cc
+  program/recorder.cc program/recording.cc program/schedule.cc program/task.cc program/trace.cc
+  program/passes/chain_builder.cc program/passes/chains.cc program/passes/constants.cc program/passes/copies.cc
+  program/passes/dead_tasks.cc program/passes/sums.cc program/passes/tails.cc)
 # Apart, so that a program that opens no file links neither these nor libzip.
 sheaf_unit(sheaf_core files.cc
   files/array.cc files/file.cc files/json.cc files/load.cc files/npy.cc files/npy_header.cc files/npz.cc
@@ -27,7 +31,7 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
-  cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/chain.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "core/base/context.h"
 #include "core/base/fail.h"
-#include "core/jobs/backend.h"
 #include "cuda/annotations.h"
 #include "cuda/gpu_state.h"
 

@@ -13,6 +13,7 @@
 #include "core/jobs/backend.h"
 #include "core/kernels/elementwise-inl.h"
 #include "cuda/cublas_table.h"
+#include "cuda/kernels/small_product.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
 
@@ -228,6 +229,7 @@ bool relu_keeps_nan(const Gemm& job, const Queue& queue, Handles& handles) {
 
 void run(const Gemm& given) {
   const Queue queue(given.device);
+  if (given.activation == Activation::tanh && given.is_small()) return multiply_with_tanh(queue, given);
   Handles& handles = handles_of(queue.gpu);
   const std::lock_guard lock(handles.mutex);
   const bool has_bias = given.bias.data != nullptr;
@@ -248,3 +250,11 @@ void run(const Gemm& given) {
 }
 
 }  // namespace sheaf::detail::cu
+
+void sheaf::detail::prepare_on_gpu(const Gemm& job) {
+  if (job.activation != Activation::relu) return;
+  const cu::Queue queue(job.device);
+  cu::Handles& handles = cu::handles_of(queue.gpu);
+  const std::lock_guard lock(handles.mutex);
+  cu::relu_keeps_nan(job, queue, handles);
+}

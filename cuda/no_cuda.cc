@@ -36,7 +36,11 @@ void after_queued_work(Device /*device*/, std::function<void()> release) noexcep
 std::shared_ptr<void> allocate_pinned(std::size_t /*bytes*/) { refuse(); }
 bool is_pinned_memory(const void* /*data*/) { return false; }
 std::unique_ptr<Graph> capture_graph(Device /*device*/, const std::function<void()>& /*work*/) { refuse(); }
-bool is_capturing() { return false; }
+std::unique_ptr<Graph> build_graph(Device /*device*/, std::span<const GraphNode> /*nodes*/,
+                                   const std::function<void(std::size_t)>& /*queue*/) {
+  refuse();
+}
+void prepare_on_gpu(const Gemm& /*job*/) { refuse(); }
 std::unique_ptr<Stamp> stamp_gpu(Device /*device*/) { refuse(); }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "core/base/context.h"
 #include "core/base/fail.h"
 #include "core/jobs/backend.h"
 #include "cuda/queue.h"

@@ -46,7 +46,7 @@ cu::Pool& StreamScope::pool_for_work(cu::Gpu& gpu) {
   return current_pool(gpu);
 }
 
-// No scope opens inside a capture, so only the innermost can be one.
+// No other kind of scope opens inside a capture, so the innermost tells.
 cu::Pool* StreamScope::capture() {
   const StreamScope* scope = thread_context.streams;
   return scope != nullptr && scope->pool_->is_private ? scope->pool_.get() : nullptr;

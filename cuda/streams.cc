@@ -20,7 +20,10 @@ cu::Gpu& gpu_for(const char* op, Device device) {
 
 }  // namespace
 
-Stream current_stream(Device device) { return StreamScope::pool_for_work(gpu_for("current_stream", device)).stream; }
+Stream current_stream(Device device) {
+  notify(&Observer::on_stream);
+  return StreamScope::pool_for_work(gpu_for("current_stream", device)).stream;
+}
 
 StreamGuard::StreamGuard(Device device, Stream stream) {
   cu::Gpu& gpu = gpu_for("StreamGuard", device);

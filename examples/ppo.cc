@@ -133,11 +133,12 @@ void train(const Flags& flags, bool resume) {
     nn::clip_grad_norm_(parameters, max_grad_norm);
     adam.step();
   };
-  // A GPU replays each of these as one graph, and the CPU just calls them. Work on several devices cannot be captured.
-  CapturedStep learn_alone(device, learn), act(device, [&](TensorDict&td) {
+  const auto choose = [&](TensorDict& td) {
     agent.actor(td);
     td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
-  });
+  };
+  // Each of these is recorded once, and then replayed. Work on several devices cannot be captured.
+  CapturedStep learn_alone(device, learn, {.replay_on_cpu = true}), act(device, choose, {.replay_on_cpu = true});
 
   Pendulums pendulums(environments, flags.seed + 1, device);
   std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, pendulums) : 0;

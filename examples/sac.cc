@@ -13,9 +13,9 @@ void train(const Flags& flags) {
   TensorDict buffer({}, {std::min(flags.steps, sac::largest_buffer)});
   const Tensor filled = zeros({}, {DType::i64, device});
 
-  // A GPU replays each of these as one graph. The CPU just calls them.
-  CapturedStep act(device, [&](TensorDict& td) { learner.act(td); });
-  CapturedStep update(device, [&](TensorDict& /*td*/) { learner.update(buffer, filled); });
+  // Each of these is recorded once, and then replayed.
+  CapturedStep act(device, [&](TensorDict& td) { learner.act(td); }, {.replay_on_cpu = true});
+  CapturedStep update(device, [&](TensorDict& /*td*/) { learner.update(buffer, filled); }, {.replay_on_cpu = true});
 
   Pendulums pendulum(1, flags.seed + 1, device);
   Progress progress(flags.steps);

@@ -25,6 +25,7 @@ function(sheaf_test name)
 endfunction()
 
 include(GoogleTest)
+add_subdirectory(capture)
 add_subdirectory(files)
 add_subdirectory(kit)
 add_subdirectory(nn)

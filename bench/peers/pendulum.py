@@ -20,6 +20,8 @@ template <class T, class TI>
 using ENVIRONMENT_FACTORY = environments::Pendulum<environments::pendulum::Specification<T, TI>>;
 """
 
+TARGETS = {"PPO": 1.1, "SAC": 1.6}
+
 # The examples' sizes and counts. The networks are 64-64 with ReLU on both sides.
 SETTINGS: dict[str, dict[str, Any]] = {
     "PPO": {
@@ -65,5 +67,5 @@ def beside_rltools(examples: Path, scratch: Path) -> list[Row]:
             **settings,
         )
         times = best_in_turns(partial(time_example, examples / name.lower(), scratch), partial(time_rltools, trainer))
-        rows.append(Row(f"{name} on Pendulum, the whole run", "rl-tools", times[0], times[1], 1))
+        rows.append(Row(f"{name} on Pendulum, the whole run", "rl-tools", times[0], times[1], TARGETS[name]))
     return rows

@@ -132,9 +132,12 @@ class Bench:
         return f"A 64 MiB copy moves {copy / 1e9:.1f} GB/s, and a 1024³ product reaches {sgemm / 1e9:.0f} GFLOP/s.\n"
 
     def latency(self) -> str:
-        runs = [self.run("act_latency/1x64") for _ in range(5)]
-        middle = [figure(float(np.median([run[key] for run in runs]))) for key in ("median_us", "p99.9_us", "first_us")]
-        return table(["Median, µs", "99.9th percentile, µs", "First call, µs"], [middle])
+        lines = []
+        for title, name in (("Plain", "act_latency/1x64"), ("Captured", "captured_act_latency/1x64")):
+            runs = [self.run(name) for _ in range(5)]
+            keys = ("median_us", "p99.9_us", "worst_us", "first_us")
+            lines.append([title, *(figure(float(np.median([run[key] for run in runs]))) for key in keys)])
+        return table(["Acting", "Median, µs", "99.9th percentile, µs", "Worst, µs", "First call, µs"], lines)
 
     def tenfold(self) -> str:
         lines = []

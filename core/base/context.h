@@ -32,6 +32,10 @@ class Observer {
   virtual void on_look(TensorImpl& /*tensor*/) {}
   /// A setting has been read, such as a module's training flag.
   virtual void on_flag(const std::shared_ptr<const std::atomic<bool>>& /*flag*/) {}
+  /// A write in place is about to become part of a tensor's history.
+  virtual void on_history(const TensorImpl& /*tensor*/) {}
+  /// The user has asked for a GPU's stream, and may queue work there that is no job.
+  virtual void on_stream() {}
 
   Observer* next() const;
 
@@ -55,6 +59,8 @@ struct Site {
 /// A worker takes all of this from its caller.
 struct ThreadContext {
   bool grad_enabled = true;
+  /// The thread's work is being recorded, for a replay.
+  bool is_capturing = false;
   /// The DataParallel replica that the thread works for, and its share of the CPU's threads. Null and 0 elsewhere.
   const Replica* replica = nullptr;
   int threads = 0;
@@ -65,6 +71,8 @@ struct ThreadContext {
 };
 
 inline constinit thread_local ThreadContext thread_context;
+
+inline bool is_capturing() { return thread_context.is_capturing; }
 
 /// Sees all threads. It is never destroyed, since another thread may be inside it.
 inline constinit std::atomic<Observer*> process_observer = nullptr;

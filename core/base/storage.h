@@ -23,6 +23,7 @@ struct Storage : Counted {
   void mark_changed() { version_.store(version() + 1, std::memory_order_relaxed); }
   /// True while someone can write to it unseen. Autograd then saves copies, and DataParallel always broadcasts.
   bool is_exposed() const { return exposures.load(std::memory_order_relaxed) != 0; }
+  bool is_from_cache() const { return is_from_cache_; }
   /// Expires with this storage. Unlike a reference, it does not count as a view.
   std::weak_ptr<void> lifetime();
   /// Keeps this storage alive, and does not count as a view either.

@@ -43,7 +43,9 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_fused_kernel);
 
-void run(const Fused& job) { run_kernel(HWY_DYNAMIC_DISPATCH(find_fused_kernel)(job.op, job.compute), job.loop); }
+Kernel kernel_of(FusedOp op, DType compute) { return HWY_DYNAMIC_DISPATCH(find_fused_kernel)(op, compute); }
+
+void run(const Fused& job) { run_kernel(kernel_of(job.op, job.compute), job.loop); }
 
 }  // namespace sheaf::detail::cpu
 #endif

@@ -89,6 +89,8 @@ namespace sheaf::detail::cpu {
 
 HWY_EXPORT(find_kernel);
 
+Kernel kernel_of(MapOp op, DType compute) { return HWY_DYNAMIC_DISPATCH(find_kernel)(op, compute); }
+
 namespace {
 
 void run_map(MapOp op, DType compute, const Loop& loop) {
@@ -96,7 +98,7 @@ void run_map(MapOp op, DType compute, const Loop& loop) {
   const bool is_logic = compute == DType::i64 && traits_of(op).domain == Domain::test &&
                         std::all_of(loop.operands, loop.operands + loop.count,
                                     [](const LoopOperand& x) { return x.dtype == DType::boolean; });
-  run_kernel(HWY_DYNAMIC_DISPATCH(find_kernel)(op, is_logic ? DType::boolean : compute), loop);
+  run_kernel(kernel_of(op, is_logic ? DType::boolean : compute), loop);
 }
 
 }  // namespace

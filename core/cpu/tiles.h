@@ -7,6 +7,7 @@
 // rows narrower than a vector, once for all ops.
 
 #include "core/cpu/rectangles.h"
+#include "core/kernels/settings.h"
 
 namespace sheaf::detail::cpu {
 
@@ -35,6 +36,9 @@ struct Kernel {
 void run_kernel(const Kernel& kernel, const Loop& loop, const Region& region);
 /// The whole loop, on several threads if it is large.
 void run_kernel(const Kernel& kernel, const Loop& loop);
+
+Kernel kernel_of(MapOp op, DType compute);
+Kernel kernel_of(FusedOp op, DType compute);
 
 /// MapOp::copy, which needs no tiles.
 void run_copy(const Loop& loop, const Region& region);

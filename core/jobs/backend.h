@@ -1,6 +1,6 @@
 #pragma once
 
-// What a back end is: memory, and one `run` for each kind of job. Only `submit` calls those from outside.
+// What a back end is: memory, and one `run` for each kind of job. Only `submit` and a replay call those.
 //
 // A `run` may return before the work is done, but work on one device happens in the order of the calls. Any thread may
 // call, for any device.
@@ -35,16 +35,29 @@ void after_queued_work(Device device, std::function<void()> release) noexcept;
 
 std::shared_ptr<void> allocate_pinned(std::size_t bytes);
 bool is_pinned_memory(const void* data);
+
+/// Work that can be queued again and again.
 class Graph {
  public:
   virtual ~Graph() = default;
+  virtual void launch() const = 0;
 };
 
 /// Records what `work`, which must not throw, queues on `device`. Runs none of it. Throws if CUDA rejects the
 /// recording.
 std::unique_ptr<Graph> capture_graph(Device device, const std::function<void()>& work);
-/// Whether this thread is inside `capture_graph`.
-bool is_capturing();
+
+/// It follows the earlier nodes of its branch, and the given ones of other branches.
+struct GraphNode {
+  int branch;
+  std::span<const int> waits_for;
+};
+
+/// Likewise, for work that may run side by side. `queue` gets each node's number in turn, and may throw.
+std::unique_ptr<Graph> build_graph(Device device, std::span<const GraphNode> nodes,
+                                   const std::function<void(std::size_t)>& queue);
+/// Finds out what a first product of this kind would, since a capture cannot.
+void prepare_on_gpu(const Gemm& job);
 
 /// A moment in a device's work.
 class Stamp {

@@ -5,7 +5,8 @@
 //
 // Each has a `name` for profiles and messages, a `device` or else a `loop` that has one, and a `list`. That calls
 // `range(use, address, dtype, count)` or `range(use, address, dtype, sizes, strides)` for all the memory that the job
-// uses. Absent operands that it would only read may be listed too.
+// uses. Absent operands that it would only read may be listed too. Each address is passed once, as the member itself
+// and not a copy, since a recording moves jobs to other memory that way.
 
 #include <array>
 #include <cmath>
@@ -19,7 +20,7 @@
 #define SHEAF_JOBS(X)                                                                                               \
   X(Map) X(MapList) X(Fused) X(RowWise) X(Iota) X(Reduce) X(ListNorm) X(Gemm) X(RowCopies) X(Indexed) X(Bounds)     \
   X(Nonzero) X(Unravel) X(Sort) X(Search) X(Random) X(Cumsum) X(Cumprod) X(Gae) X(ExtractScale) X(ExtractScaleGrad) \
-  X(Adam) X(Transfer) X(Lend) X(Wait) X(Replay)
+  X(Adam) X(Chain) X(Sums) X(Transfer) X(Lend) X(Wait) X(Replay)
 // clang-format on
 
 namespace sheaf::detail {
@@ -141,7 +142,7 @@ struct ListNorm {
 
   static const char* name() { return "norm"; }
   void list(auto& range) const {
-    for (const Address& x : {norm, factor}) range(Use::write, x, dtype, 1);
+    for (const Address* x : {&norm, &factor}) range(Use::write, *x, dtype, 1);
     for (const Line& line : lines) range(Use::read, line, line.dtype, line.numel);
   }
   /// What brings a norm down to the limit, as PyTorch has it.
@@ -180,6 +181,8 @@ struct Gemm {
   }
   /// The activation, as a pass of its own over the result.
   Map activation_pass() const;
+  /// Whether launching it costs a GPU more than running it. The limits are estimates, which the kit's benchmarks test.
+  bool is_small() const { return dtype == DType::f32 && batch == 1 && k <= 256 && m * n * k <= 1 << 20; }
 
   Device device;
   DType dtype;
@@ -402,7 +405,7 @@ struct Cumprod {
   const char* name() const { return grad.data ? "cumprod_grad" : "cumprod"; }
   void list(auto& range) const {
     range(Use::write, out, dtype, outer * length * inner);
-    for (const Address& x : {in, grad}) range(Use::read, x, dtype, outer * length * inner);
+    for (const Address* x : {&in, &grad}) range(Use::read, *x, dtype, outer * length * inner);
     if (grad.data) range(Use::write, scratch, DType::i64, 2 * outer * length * inner);
   }
 
@@ -418,9 +421,9 @@ struct Cumprod {
 struct Gae {
   static const char* name() { return "gae"; }
   void list(auto& range) const {
-    for (const Address& x : {advantage, target}) range(Use::write, x, dtype, outer * length * inner);
-    for (const Address& x : {reward, value, next_value}) range(Use::read, x, dtype, outer * length * inner);
-    for (const Address& x : {done, terminated}) range(Use::read, x, DType::boolean, outer * length * inner);
+    for (const Address* x : {&advantage, &target}) range(Use::write, *x, dtype, outer * length * inner);
+    for (const Address* x : {&reward, &value, &next_value}) range(Use::read, *x, dtype, outer * length * inner);
+    for (const Address* x : {&done, &terminated}) range(Use::read, *x, DType::boolean, outer * length * inner);
   }
 
   Device device;
@@ -484,6 +487,56 @@ struct Adam {
   Address lr, scratch;
 };
 
+/// Maps and Fused jobs over one loop, in one kernel. Only a capture makes these.
+///
+/// Each element has registers of the compute type. The first hold the loop's operands, outputs first, and the rest hold
+/// values on the way. An output may also be an input, exactly, which no link reads once the output is written.
+struct Chain {
+  static constexpr int most_links = 24, most_registers = 32, most_axes = 4, longest_sum = 4096;
+  /// Over more elements a GPU's time goes to memory and not to launches, and each op's own kernel moves that better.
+  /// This is an estimate, which the kit's benchmarks test.
+  static constexpr std::int64_t largest_on_gpu = 1 << 20;
+  struct Link {
+    static constexpr int most_operands = 10;
+
+    /// Whether `op` is a FusedOp, or else a MapOp.
+    bool is_fused;
+    std::uint8_t op, outputs, count, registers[most_operands];
+  };
+
+  static const char* name() { return "chain"; }
+  void list(auto& range) const {
+    loop.list(range, outputs);
+    if (sum.in.data == nullptr) return;
+    range(Use::write, sum.in, compute, loop.numel);
+    range(Use::write, sum.out, sum.out_dtype, sum.outer);
+  }
+
+  int outputs;
+  DType compute;
+  Loop loop;
+  int length;
+  Link links[most_links];
+  /// Absent or, on a GPU, a sum or a sum of squares over the rows of a contiguous output.
+  Reduce sum;
+};
+
+/// Several sums in f32 with no divisor, in one kernel on a GPU. None reads or writes what another writes. Only a
+/// capture makes these.
+struct Sums {
+  static constexpr std::size_t most = 8;
+  /// The elements of one input. A larger sum gains little, and would keep its input alive until the others are ready.
+  static constexpr std::int64_t largest = 1 << 20;
+
+  static const char* name() { return "sums"; }
+  void list(auto& range) const {
+    for (const Reduce& line : lines) line.list(range);
+  }
+
+  Device device;
+  std::span<const Reduce> lines;
+};
+
 /// Copies to, from or between GPUs, in order with the work on both sides. `device` is the source if that is a GPU.
 struct Transfer {
   const char* name() const { return to.storage->device.is_cpu() ? "copy_to_host" : "copy_to_gpu"; }
@@ -523,7 +576,7 @@ struct Wait {
 
 class Graph;
 
-/// Launches a captured graph. The ranges leave out the memory that the graph keeps to itself.
+/// Replays a captured step. The ranges leave out the memory that the graph keeps to itself.
 struct Replay {
   static const char* name() { return "CapturedStep"; }
   void list(auto& range) const {

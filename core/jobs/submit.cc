@@ -30,7 +30,15 @@ void RangeList::operator()(Use use, const Address& first, DType dtype, std::int6
 void cpu::run(const Lend& /*job*/) {}
 void cpu::run(const Wait& /*job*/) {}
 void cpu::run(const Transfer& /*job*/) {}
-void cpu::run(const Replay& /*job*/) {}
+void cpu::run(const Sums& /*job*/) {}
+
+void cpu::run(const Replay& job) {
+  // Unlike other jobs, one that is refused may have changed something by then.
+  for (const Range& range : job.ranges) {
+    if (range.use != Use::read) range.first.storage->mark_changed();
+  }
+  job.graph->launch();
+}
 
 }  // namespace detail
 

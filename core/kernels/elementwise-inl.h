@@ -29,7 +29,7 @@
   X(Copy, copy) X(Pow, pow) X(Lerp, lerp) X(Clamp, clamp) X(Where, where) X(LeakyRelu, leaky_relu) X(Elu, elu)      \
   X(MulAdd, mul_add) X(Weigh, weigh) X(BelowPeak, below_peak) X(NormalLogProb, normal_log_prob)                     \
   X(LogRatio, log_ratio) X(LogSigmoid, logsigmoid) X(LogAddExp, logaddexp) X(NanToNum, nan_to_num) X(Huber, huber)  \
-  X(BinaryCrossEntropy, binary_cross_entropy) X(RaceKey, race_key)                 \
+  X(BinaryCrossEntropy, binary_cross_entropy) X(RaceKey, race_key) X(HuberBetween, huber_between)                   \
   X(Descend, descend) X(ZerothPower, zeroth_power) X(ThirdPower, third_power) X(InverseSquare, inverse_square)       \
   X(Squash, squash)
 
@@ -289,6 +289,7 @@ struct Lerp : MapFunctor<3, Domain::real> {
     // Each half starts from its own end, which makes both ends exact. The second is kept from stepping back.
     const V span = b - a, from_start = a + w * span;
     const auto is_finite = abs(span) < V(INFINITY);
+    if (in_all_lanes(is_finite && w < V(0.5))) return from_start;
     const V middle = a + V(0.5) * span, from_end = b - span * (V(1) - w);
     const V far = select(span > V(0), greater_of(middle, from_end), lesser_of(middle, from_end));
     const V usual = select(w < V(0.5), from_start, far);
@@ -613,6 +614,11 @@ struct Huber : MapFunctor<3, Domain::real> {
   SHEAF_GRADIENT(huber_grad, first, second, third)(V g, V error, V threshold, V factor) {
     return g * (lesser_of(threshold, greater_of(-threshold, error)) * factor);
   }
+};
+
+/// The same in one pass, where no gradient needs the error.
+struct HuberBetween : MapFunctor<4, Domain::real> {
+  SHEAF_VALUE(V input, V target, V threshold, V factor) { return Huber::value(input - target, threshold, factor); }
 };
 
 struct BinaryCrossEntropy : MapFunctor<2, Domain::real> {

@@ -51,6 +51,7 @@ bool check_writable(const char* op, const TensorImpl& target, bool source_wants_
         "clone(), or call index_put_ on the whole tensor",
         op);
   }
+  if (is_recorded) notify(&Observer::on_history, target);
   return is_recorded;
 }
 

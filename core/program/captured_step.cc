@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <list>
+#include <ostream>
 
 #include "core/program/recording.h"
 #include "core/tensordict/tree.h"
 #include "sheaf/autograd.h"
 #include "sheaf/capture.h"
+#include "sheaf/ops.h"
 
 namespace sheaf {
 
@@ -27,30 +29,44 @@ void check_call(const TensorDict& td) {
   });
 }
 
+TensorDict form_of(const TensorDict& td) {
+  return map_tensors(td, [](const Tensor& x) { return expand(allocate({}, x.dtype(), Device()), x.shape()); });
+}
+
 }  // namespace
 
 struct CapturedStep::State {
-  void step_on_gpu(TensorDict& td);
+  /// What has kept the calls with one form of input from being replayed. A single one may be the function's setting up.
+  struct Flaw {
+    TensorDict form;
+    /// How many such calls in a row had one, and the last.
+    int calls = 0;
+    std::string text = {};
+    /// Only a recording can show that such a flaw is gone, so the plain calls before it do not count.
+    bool is_from_recording = false;
+  };
+
+  void step(TensorDict& td);
 
   Device device;
   StepRecording::Function function;
+  CaptureOptions options;
   /// The last used comes first.
   std::list<StepRecording> recordings = {};
   std::int64_t replays = 0;
-  /// How many calls in a row have had a flaw, and the last one. A single one may be the function's setting up.
-  int flawed_calls = 0;
-  std::string flaw = {};
-  /// Only a recording can show that such a flaw is gone, so the plain calls before it do not count.
-  bool is_flaw_from_recording = false;
+  std::list<Flaw> flaws = {};
 };
 
-void CapturedStep::State::step_on_gpu(TensorDict& td) {
+void CapturedStep::State::step(TensorDict& td) {
   check_call(td);
   // A replay would hide the jobs from this thread's observer, and a first run is a plain one.
-  if (thread_context.observer != nullptr) return void(StepRecording(device, td).run(function, td));
-  if (flawed_calls >= 2) {
-    flawed_calls = 0;
-    fail("CapturedStep: the function {}", flaw);
+  if (thread_context.observer != nullptr) return void(StepRecording(device, td, options).run(function, td));
+  auto known_flaw =
+      std::ranges::find_if(flaws, [&](const Flaw& flaw) { return are_alike(flaw.form, td, Likeness::form); });
+  if (known_flaw != flaws.end() && known_flaw->calls >= 2) {
+    const std::string text = known_flaw->text;
+    flaws.erase(known_flaw);
+    fail("CapturedStep: the function {}", text);
   }
   recordings.remove_if([](const StepRecording& recording) { return recording.is_stale(); });
 
@@ -62,23 +78,24 @@ void CapturedStep::State::step_on_gpu(TensorDict& td) {
     chosen.splice(chosen.end(), recordings, found);
   } else {
     if (recordings.size() == most_recordings) recordings.pop_back();
-    chosen.emplace_back(device, td);
+    chosen.emplace_back(device, td, options);
   }
   std::string found_flaw = chosen.front().run(function, td);
-  const bool has_graph = chosen.front().has_graph();
-  replays += has_graph ? 1 : 0;
+  const bool is_recorded = chosen.front().is_recorded();
+  replays += is_recorded && !options.verify ? 1 : 0;
   if (found_flaw.empty()) {
-    if (has_graph || !is_flaw_from_recording) flawed_calls = 0;
-    recordings.splice(recordings.begin(), chosen);
-  } else {
-    ++flawed_calls;
-    flaw = std::move(found_flaw);
-    is_flaw_from_recording = has_graph;
+    if (known_flaw != flaws.end() && (is_recorded || !known_flaw->is_from_recording)) flaws.erase(known_flaw);
+    return recordings.splice(recordings.begin(), chosen);
   }
+  if (known_flaw == flaws.end()) {
+    if (flaws.size() == most_recordings) flaws.pop_front();
+    known_flaw = flaws.insert(flaws.end(), {form_of(chosen.front().form())});
+  }
+  *known_flaw = {known_flaw->form, known_flaw->calls + 1, std::move(found_flaw), is_recorded};
 }
 
-CapturedStep::CapturedStep(Device device, std::function<void(TensorDict&)> function)
-    : state_(new State{device, std::move(function)}) {
+CapturedStep::CapturedStep(Device device, std::function<void(TensorDict&)> function, const CaptureOptions& options)
+    : state_(new State{device, std::move(function), options}) {
   if (!state_->function) fail("CapturedStep: the function is empty");
   if (device.is_cuda()) allocate({}, DType::u8, device);  // Throws if there is no such GPU.
 }
@@ -94,8 +111,9 @@ CapturedStep::State& CapturedStep::state() const {
 
 void CapturedStep::operator()(TensorDict& td) {
   State& self = state();
-  // Inside another captured step, it becomes part of that one's graph.
-  self.device.is_cpu() || Trace::is_active() ? self.function(td) : self.step_on_gpu(td);
+  const bool records = self.device.is_cuda() || self.options.replay_on_cpu || self.options.verify;
+  // Inside another captured step, it becomes part of that one's recording.
+  records && !Trace::is_active() ? self.step(td) : self.function(td);
 }
 
 TensorDict CapturedStep::operator()(TensorDict&& td) {
@@ -104,5 +122,17 @@ TensorDict CapturedStep::operator()(TensorDict&& td) {
 }
 
 std::int64_t CapturedStep::replays() const { return state().replays; }
+
+CapturePlan CapturedStep::plan() const {
+  const auto last = std::ranges::find_if(state().recordings, &StepRecording::is_recorded);
+  return last != state().recordings.end() ? last->plan() : CapturePlan();
+}
+
+std::ostream& operator<<(std::ostream& out, const CapturePlan& plan) {
+  out << plan.ops << " ops in " << plan.launches << " launches, of which " << plan.longest_chain
+      << " run one after another\n";
+  for (const std::string& step : plan.steps) out << step << '\n';
+  return out;
+}
 
 }  // namespace sheaf

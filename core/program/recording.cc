@@ -2,36 +2,57 @@
 
 #include <algorithm>
 
-#include "core/jobs/submit.h"
+#include "core/autograd/node.h"
 #include "core/ops/checks.h"
+#include "core/ops/row_copier.h"
+#include "core/program/difference.h"
+#include "core/program/executable.h"
 #include "core/tensordict/tree.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops/copy.h"
+#include "sheaf/runtime.h"
 
 namespace sheaf::detail {
 namespace {
 
-std::vector<Tensor> tensors_of(const TensorDict& td) {
-  std::vector<Tensor> tensors;
+PoolVector<Tensor> tensors_of(const TensorDict& td) {
+  PoolVector<Tensor> tensors;
   for_each_tensor(td, [&](const Tensor& x) { tensors.push_back(x); });
   return tensors;
 }
 
+/// Small copies on one device share a launch.
+void copy_with(RowCopier& copier, const Tensor& to, const Tensor& from) {
+  const TensorImpl &target = impl(to), &source = impl(from);
+  if (!source.is_contiguous || source.device != target.device || source.bytes() >= 256 << 10)
+    return void(to.copy_(detach(from)));
+  copier.add(target.device, {target.address(), source.address(), 0, 0, 1, source.bytes()});
+}
+
+/// Replays will change the tensor's values and add nothing to its history, so a gradient through it would be wrong.
+void spoil_history(const Tensor& tensor) {
+  if (!impl(tensor).grad_fn) return;
+  const Override recorded(thread_context.grad_enabled, true);
+  const Tensor stand_in = allocate({}, DType::f32, Device()).requires_grad_();
+  record("CapturedStep", tensor, {stand_in}, Reusable{[shape = tensor.shape()](Backward& /*pass*/) {
+           fail(
+               "backward: a CapturedStep has written to a tensor of shape {} in place, and its replays keep no "
+               "history; call backward() inside the function, or detach() the tensor",
+               shape);
+         }});
+}
+
 }  // namespace
 
-StepRecording::StepRecording(Device device, const TensorDict& td)
-    : device_(device),
-      is_grad_enabled_(is_grad_enabled()),
-      form_(map_tensors(td, [&](const Tensor& x) { return allocate(x.shape(), x.dtype(), device); })),
-      inputs_(tensors_of(form_)),
-      trace_(device) {}
+StepRecording::StepRecording(Device device, const TensorDict& td, const CaptureOptions& options)
+    : device_(device), options_(options), is_grad_enabled_(is_grad_enabled()), form_(td), trace_(device) {}
 
 bool StepRecording::serves(const TensorDict& td) const {
   return is_grad_enabled_ == is_grad_enabled() && are_alike(form_, td, Likeness::form) && trace_.applies_now();
 }
 
 void StepRecording::check_aliases(const TensorDict& td) const {
-  const std::vector<Tensor> given = tensors_of(td);
+  const Tensors given = tensors_of(td);
   for (std::size_t i = 0; i < given.size(); ++i) {
     const TensorImpl& tensor = impl(given[i]);
     bool is_hidden = trace_.writes(*tensor.storage);
@@ -49,27 +70,58 @@ void StepRecording::check_aliases(const TensorDict& td) const {
 }
 
 std::string StepRecording::run(const Function& function, TensorDict& td) {
-  const std::vector<Tensor> given = tensors_of(td);
-  for (std::size_t i = 0; i < given.size(); ++i) inputs_[i].copy_(detach(given[i]));
-  std::string flaw;
-  if (graph_) {
+  const Tensors given = tensors_of(td);
+  const bool is_replay = is_recorded() && !options_.verify;
+  // The function may have kept its last inputs, and must find them as they were.
+  if (!is_replay) {
+    form_ = map_tensors(form_, [&](const Tensor& x) { return allocate(x.shape(), x.dtype(), device_); });
+    inputs_ = tensors_of(form_);
+  }
+  RowCopier copier("CapturedStep");
+  for (std::size_t i = 0; i < given.size(); ++i) copy_with(copier, inputs_[i], given[i]);
+  copier.flush();
+  if (is_replay) {
     submit(Replay{device_, graph_.get(), trace_.ranges()});
     trace_.repeat_effects();
-  } else {
-    flaw = std::exchange(is_warm_, true) ? record(function) : call(function);
-    check_aliases(td);
+    deliver(given, td);
+    return {};
   }
+
+  Recorder recorder(device_);
+  const Trace last_trace = trace_;
+  const Program last_program = std::move(program_);
+  std::string flaw = ++runs_ == 1 ? call(function, recorder) : call_in_capture(function, recorder);
+  check_aliases(td);
   deliver(given, td);
+  if (runs_ == 1 || !flaw.empty()) return flaw;
+
+  const Difference difference = difference_between(last_program, program_);
+  if (runs_ > 2 && !difference.text.empty()) {
+    fail(
+        "CapturedStep: the function has left its recording, so a replay would be wrong: {}; pass what varies in the "
+        "TensorDict, or keep it in a tensor that is changed in place",
+        difference.text);
+  }
+  flaw = trace_.flaw_after(last_trace);
+  if (flaw.empty() && difference.has_other_tensors)
+    flaw = "uses other tensors at each call, as after std::swap, and a replay would not; move the values with copy_";
+  if (flaw.empty() && recorder.unseen_work != nullptr && device_.is_cpu())
+    flaw = fmt::format("{}, which a replay would not do again; do that outside the capture", recorder.unseen_work);
+  if (flaw.empty() && !options_.verify) prepare_replays(recorder);
   return flaw;
 }
 
-std::string StepRecording::call(const Function& function) {
+std::string StepRecording::call(const Function& function, Recorder& recorder) {
   trace_ = Trace(device_);
+  for (const Tensor& input : inputs_) {
+    trace_.note_input(impl(input));
+    recorder.on_new(*impl(input).storage);
+  }
   {
     TensorDict td = map_tensors(form_, [](const Tensor& x) { return detach(x); });
-    const std::vector<Tensor> handles = tensors_of(td);
+    const Tensors handles = tensors_of(td);
     {
-      const Watch watch(trace_);
+      const Watch tracing(trace_), recording(recorder);
       function(td);
     }
     origins_.clear();
@@ -79,20 +131,28 @@ std::string StepRecording::call(const Function& function) {
       trace_.note(impl(x));
       return detach(x);
     });
+    for (const Tensor& written : trace_.take_histories()) {
+      if (is_capturing() && !options_.verify) spoil_history(written);
+    }
   }
+  program_ = recorder.finish();
   return trace_.finish();
 }
 
-// The host has done its part of whatever the function got through before it threw, so the GPU must do its part too.
-std::string StepRecording::record(const Function& function) {
+// On a GPU, the call becomes a graph as it stands, which also holds whatever the function launches itself. The host has
+// done its part of all that the function got through before it threw, so the GPU must do its part too.
+std::string StepRecording::call_in_capture(const Function& function, Recorder& recorder) {
+  outputs_ = {};
+  if (device_.is_cpu()) {
+    const Override capturing(thread_context.is_capturing, true);
+    return call(function, recorder);
+  }
   std::string flaw;
   std::exception_ptr error;
-  const Trace warm = trace_;
-  outputs_ = {};
   try {
     graph_ = capture_graph(device_, [&] {
       try {
-        flaw = call(function);
+        flaw = call(function, recorder);
       } catch (...) {
         error = std::current_exception();
       }
@@ -104,16 +164,43 @@ std::string StepRecording::record(const Function& function) {
     throw;
   }
   if (error) std::rethrow_exception(error);
-  return flaw.empty() ? trace_.flaw_after(warm) : flaw;
+  return flaw;
 }
 
-void StepRecording::deliver(const std::vector<Tensor>& given, TensorDict& td) const {
+void StepRecording::prepare_replays(const Recorder& recorder) {
+  const auto keep_first_graph = [&](const std::string& reason) {
+    plan_ = {plan_.ops, recorder.launches, recorder.launches, {"Nothing is fused, since " + reason}};
+  };
+  plan_.ops = std::ssize(program_.tasks);
+  Program program = std::exchange(program_, {});
+  if (recorder.unseen_work != nullptr) return keep_first_graph(fmt::format("the function {}", recorder.unseen_work));
+  try {
+    auto executable = std::make_unique<Executable>(std::move(program), options_.passes);
+    plan_ = executable->plan();
+    graph_ = std::move(executable);
+  } catch (const Error& error) {
+    // The step is done, and must not fail for want of a faster way to repeat it.
+    if (!graph_) throw;
+    keep_first_graph(fmt::format("making a second graph failed: {}", error.what()));
+  }
+}
+
+void StepRecording::deliver(const Tensors& given, TensorDict& td) const {
   const NoGrad no_grad;
   auto origin = origins_.begin();
-  TensorDict result = map_tensors(outputs_, [&](const Tensor& x) {
+  RowCopier copier("CapturedStep");
+  const auto give = [&](const Tensor& x) {
     const std::size_t input = *origin++;
-    return input < given.size() ? given[input] : clone(x);
-  });
+    if (input < given.size()) return given[input];
+    // A GPU may still be copying to it.
+    if (device_.is_cuda() && x.device().is_cpu() && x.is_pinned()) synchronize(device_);
+    Tensor copy = allocate(x.shape(), x.dtype(), x.device());
+    copy_with(copier, copy, x);
+    return copy;
+  };
+  // By reference, or the std::function would take it to the heap.
+  TensorDict result = map_tensors(outputs_, std::cref(give));
+  copier.flush();
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (trace_.writes(*impl(inputs_[i]).storage)) given[i].copy_(inputs_[i]);
   }

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/jobs/backend.h"
+#include "core/program/recorder.h"
 #include "core/program/trace.h"
-#include "sheaf/tensordict.h"
+#include "sheaf/capture.h"
 
 namespace sheaf::detail {
 
@@ -18,7 +18,7 @@ class StepRecording {
   using Function = std::function<void(TensorDict&)>;
 
   /// For inputs like `td`.
-  StepRecording(Device device, const TensorDict& td);
+  StepRecording(Device device, const TensorDict& td, const CaptureOptions& options);
 
   bool is_stale() const { return trace_.is_stale(); }
   bool serves(const TensorDict& td) const;
@@ -27,20 +27,30 @@ class StepRecording {
 
   /// Takes one step. Returns the flaw that rules out another, if there is one.
   std::string run(const Function& function, TensorDict& td);
-  bool has_graph() const { return graph_ != nullptr; }
+  bool is_recorded() const { return runs_ > 1; }
+  const TensorDict& form() const { return form_; }
+  const CapturePlan& plan() const { return plan_; }
 
  private:
-  std::string call(const Function& function);
-  std::string record(const Function& function);
-  void deliver(const std::vector<Tensor>& given, TensorDict& td) const;
+  using Tensors = PoolVector<Tensor>;
+
+  std::string call(const Function& function, Recorder& recorder);
+  std::string call_in_capture(const Function& function, Recorder& recorder);
+  void prepare_replays(const Recorder& recorder);
+  void deliver(const Tensors& given, TensorDict& td) const;
 
   Device device_;
-  bool is_grad_enabled_, is_warm_ = false;
+  CaptureOptions options_;
+  bool is_grad_enabled_;
+  /// How often the function has run, and the jobs of the last time.
+  int runs_ = 0;
+  Program program_;
   /// Destroyed last, so that the tensors below go back to its pool first.
   std::unique_ptr<Graph> graph_;
+  CapturePlan plan_;
   /// Where each call's tensors are copied to, as a tree and in the order of a walk.
   TensorDict form_;
-  std::vector<Tensor> inputs_;
+  Tensors inputs_;
   /// As the function left it.
   TensorDict outputs_;
   /// For each tensor of `outputs_`, the input that it is, or the number of inputs.

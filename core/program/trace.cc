@@ -86,9 +86,14 @@ void Trace::on_flag(const std::shared_ptr<const std::atomic<bool>>& flag) {
   if (std::ranges::find(flags_, flag, &FlagUse::flag) == flags_.end()) flags_.push_back({flag, *flag});
 }
 
+void Trace::on_history(const TensorImpl& tensor) {
+  const Memory& memory = memory_of(tensor.address());
+  if (!memory.is_new && !memory.is_input) histories_.push_back(handle(const_cast<TensorImpl&>(tensor)));
+}
+
 std::string Trace::flaw_of(const Memory& memory) const {
   if (memory.is_exposed && memory.device != device_) {
-    return fmt::format("uses borrowed memory on {}, whose changes a graph cannot see; pass it in the TensorDict",
+    return fmt::format("uses borrowed memory on {}, whose changes a replay cannot see; pass it in the TensorDict",
                        memory.device);
   }
   if (memory.is_new) return {};
@@ -96,7 +101,7 @@ std::string Trace::flaw_of(const Memory& memory) const {
   if (memory.device == device_) return {};
   // A recording refuses any work on another GPU, and says so more clearly.
   if (memory.is_written && (memory.device.is_cpu() || is_capturing())) {
-    return fmt::format("changes a tensor or draws from a generator on {}, which a graph cannot repeat; keep it on {}",
+    return fmt::format("changes a tensor or draws from a generator on {}, which a replay cannot repeat; keep it on {}",
                        memory.device, device_);
   }
   return {};
@@ -139,7 +144,8 @@ std::string Trace::finish() {
 
 std::string Trace::flaw_after(const Trace& before) const {
   for (const Memory& memory : before.memories_) {
-    if (!memory.is_new && (memory.lifetime.expired() || !uses(*memory.storage))) return replaces(memory.shape);
+    if (memory.is_new || memory.is_input) continue;
+    if (memory.lifetime.expired() || !uses(*memory.storage)) return replaces(memory.shape);
   }
   return {};
 }

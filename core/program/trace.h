@@ -1,6 +1,6 @@
 #pragma once
 
-// What one run of a captured function depended on and changed, outside the GPU's own work.
+// What one run of a captured function depended on and changed, outside the device's own work.
 //
 // A graph holds bare addresses, and replays no host code. Its trace says whether those addresses still mean what they
 // did, and repeats the host's bookkeeping. It keeps nothing alive, since a tensor's end is the sign of a stale graph.
@@ -25,6 +25,11 @@ class Trace final : public Observer {
   void on_new(Storage& storage) override;
   void on_look(TensorImpl& tensor) override;
   void on_flag(const std::shared_ptr<const std::atomic<bool>>& flag) override;
+  void on_history(const TensorImpl& tensor) override;
+  /// The function's copy of an input, which is its own for one run only.
+  void note_input(const TensorImpl& tensor) { memory_of(tensor.address()).is_input = true; }
+  /// The tensors from outside that the run has given a history. Call this before `finish`.
+  std::vector<Tensor> take_histories() { return std::exchange(histories_, {}); }
   /// Counts a tensor as used, though no job may have touched it.
   void note(const TensorImpl& tensor) { memory_of(tensor.address()); }
 
@@ -55,7 +60,7 @@ class Trace final : public Observer {
     /// That of its first use, for a message.
     Shape shape = {};
     Device device = {};
-    bool is_new = false, is_written = false, is_exposed = false;
+    bool is_new = false, is_input = false, is_written = false, is_exposed = false;
     std::uint64_t version = 0;
     std::uint32_t generation = 0;
     /// As the run found them.
@@ -93,6 +98,7 @@ class Trace final : public Observer {
   std::vector<LeafUse> leaves_;
   std::vector<FlagUse> flags_;
   std::vector<Range> ranges_;
+  std::vector<Tensor> histories_;
 };
 
 }  // namespace sheaf::detail

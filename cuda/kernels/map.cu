@@ -1,7 +1,7 @@
 // Element-wise ops: the choice of a path, and the general one.
 
 #include "core/jobs/backend.h"
-#include "core/kernels/scalar_functors.h"
+#include "cuda/kernels/evaluate.cuh"
 #include "cuda/kernels/packed.cuh"
 #include "cuda/kernels/strided.cuh"
 
@@ -11,30 +11,15 @@ namespace {
 using namespace scalar_math;
 using MapLoop = StridedLoop<1 + max_map_inputs>;
 
-template <class Functor, class T>
-__device__ __forceinline__ T evaluate_if_defined(const T* inputs) {
-  if constexpr (std::floating_point<T> || Functor::accepts_integers) {
-    return evaluate<Functor>(inputs);
-  } else {
-    return 0;
-  }
-}
-
-/// One kernel for each compute type serves every op: all threads take the same case.
+/// One kernel for each compute type serves every op.
 template <class T>
 __global__ void map_strided_kernel(MapOp op, const __grid_constant__ MapLoop loop) {
   for (std::int64_t element = first_item(); element < loop.numel; element += item_step()) {
     const auto place = loop.locate(element);
-    T inputs[max_map_inputs], result = 0;
+    T inputs[max_map_inputs];
 #pragma unroll
     for (int i = 0; i < max_map_inputs; ++i) inputs[i] = loop.load<T>(1 + i, place);
-    switch (op) {
-#define SHEAF_CASE(Functor, name) \
-  case MapOp::name: result = evaluate_if_defined<Functor>(inputs); break;
-      SHEAF_MAP_OPS(SHEAF_CASE)
-#undef SHEAF_CASE
-    }
-    loop.store(place, result);
+    loop.store(place, evaluate_any(op, inputs));
   }
 }
 

@@ -1,38 +1,11 @@
-// Reductions of [outer, length, inner] over `length`, in one launch.
-//
-// A block takes a tile of neighbouring totals. Where there are too few tiles to fill the GPU, the axis is cut into
-// chunks, and the last block of a tile to finish folds the totals of its chunks. A thread folds in short runs, which
-// keeps rounding errors small. The grouping depends on the shape and the alignment alone, so the result never varies.
-
-#include <bit>
+#include <deque>
 #include <optional>
 
-#include "core/jobs/backend.h"
-#include "core/kernels/scalar_functors.h"
 #include "core/kernels/unbounded.h"
-#include "cuda/kernels/last_block.cuh"
-#include "cuda/kernels/packed.cuh"
-#include "cuda/kernels/strided.cuh"
+#include "cuda/kernels/reduce.cuh"
 
 namespace sheaf::detail::cu {
 namespace {
-
-constexpr int run_length = 32;
-
-/// A fold that gives a value.
-template <class Fold, class Compute>
-struct ValueOf {
-  using T = Compute;
-  using Total = T;
-
-  static __device__ Total identity() { return Fold::template identity<T>(); }
-  static __device__ Total prepare(T x, std::int64_t /*position*/) { return Fold::prepare(x); }
-  __device__ Total operator()(Total a, Total b) const { return Fold::combine(a, b); }
-  static __device__ void finish(const Reduce& job, std::int64_t at, Total total) {
-    if constexpr (std::floating_point<T>) total /= static_cast<T>(job.divisor);
-    store_as(job.out.data, job.out_dtype, at, total);
-  }
-};
 
 /// A fold that gives the first position of the extreme.
 template <class Fold, class Compute>
@@ -74,130 +47,10 @@ struct ProductOf {
   }
 };
 
-/// A thread loads `Size` neighbours at a time. In a row they go into one total, and in columns into one each. A member
-/// is that row, or those columns.
-struct ReducePlan {
-  ReducePlan(const Reduce& given, int size)
-      : job(given),
-        is_of_rows(job.inner == 1),
-        columns(is_of_rows ? 1 : job.inner / size),
-        members(job.outer * columns.value),
-        loads(is_of_rows ? job.length / size : job.length) {
-    const auto power_for = [](std::int64_t count) {
-      return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(count, block_threads))));
-    };
-    // Columns leave room in the block for 128 bytes of them, side by side.
-    lanes = std::min(power_for(ceil_div(loads, 8)),
-                     block_threads / power_for(std::min<std::int64_t>(columns.value, 32 / size)));
-    lane_bits = std::countr_zero(static_cast<unsigned>(lanes));
-    tiles = ceil_div(members, block_threads / lanes);
-    chunks = static_cast<int>(
-        std::clamp<std::int64_t>(Queue::arrival_counters / tiles, 1, ceil_div(loads, lanes * run_length)));
-    chunk_loads = ceil_div(ceil_div(loads, chunks), lanes) * lanes;
-  }
-
-  Reduce job;
-  bool is_of_rows;
-  Divisor columns;
-  std::int64_t members, loads, tiles, chunk_loads;
-  /// `lanes` threads share a member: a power of two.
-  int lanes, lane_bits, chunks;
-  void* partials = nullptr;
-  unsigned* arrivals = nullptr;
-};
-
-template <class Op, int Size>
-struct Totals {
-  static __device__ __forceinline__ Totals identity() {
-    Totals totals;
-    for (auto& part : totals.parts) part = Op::identity();
-    return totals;
-  }
-  __device__ __forceinline__ void add(const Totals& other) {
-    for (int i = 0; i < Size; ++i) parts[i] = Op()(parts[i], other.parts[i]);
-  }
-
-  typename Op::Total parts[Size];
-};
-
-/// Every `lanes`-th load of a member, from `first` up to `end`.
-template <class Op, int Size>
-__device__ __forceinline__ Totals<Op, Size> fold_share(const ReducePlan& plan, std::int64_t member, std::int64_t first,
-                                                       std::int64_t end) {
-  const Reduce& job = plan.job;
-  const std::int64_t outer = plan.columns.quotient_of(member), step = plan.is_of_rows ? Size : job.inner;
-  const std::int64_t base = outer * job.length * job.inner + (member - outer * plan.columns.value) * Size;
-  auto totals = Totals<Op, Size>::identity();
-  // The choice of type stays outside the loop, so that several loads can be in flight.
-  on_type(job.in_dtype, [&](auto type) {
-    using Stored = decltype(type);
-    using T = typename Op::T;
-    if constexpr (std::same_as<ComputeType<Stored>, T> || (std::same_as<T, double> && !std::integral<Stored>)) {
-      for (std::int64_t i = first; i < end;) {
-        auto run = Totals<Op, Size>::identity();
-        // Counted by a shift, or the compiler would divide to unroll the loop.
-        const std::int64_t left = (end - i + plan.lanes - 1) >> plan.lane_bits;
-        const int count = left < run_length ? static_cast<int>(left) : run_length;
-#pragma unroll 4
-        for (int n = 0; n < count; ++n, i += plan.lanes) {
-          const auto pack = load_pack<Size>(job.in.as<const Stored>() + base + i * step);
-          for (int k = 0; k < Size; ++k)
-            run.parts[k] =
-                Op()(run.parts[k], Op::prepare(static_cast<T>(pack.lanes[k]), plan.is_of_rows ? i * Size + k : i));
-        }
-        totals.add(run);
-      }
-    }
-  });
-  return totals;
-}
-
-/// The result is in each member's lane 0. Its lanes are `lane_step` threads apart.
-template <class Folded>
-__device__ __forceinline__ void fold_lanes(Folded& totals, int lanes, int lane, int lane_step) {
-  auto& shared = block_shared<Folded[block_threads]>();
-  for (int half = lanes / 2; half > 0; half /= 2) {
-    if (lane >= half && lane < 2 * half) shared[threadIdx.x] = totals;
-    __syncthreads();
-    if (lane < half) totals.add(shared[threadIdx.x + half * lane_step]);
-  }
-  if (lanes > 1) __syncthreads();
-}
-
 template <class Op, int Size>
 __global__ void reduce_kernel(const __grid_constant__ ReducePlan plan) {
-  using Folded = Totals<Op, Size>;
-  // Neighbouring threads are on neighbouring elements.
-  const int thread = static_cast<int>(threadIdx.x), lanes = plan.lanes, width = block_threads / lanes;
-  const int lane = plan.is_of_rows ? thread % lanes : thread / width, lane_step = plan.is_of_rows ? 1 : width;
-  const int own = plan.is_of_rows ? thread / lanes : thread % width;
-  for (std::int64_t task = blockIdx.x; task < plan.tiles * plan.chunks; task += gridDim.x) {
-    // Tasks are few wherever there are chunks.
-    const int chunk = plan.chunks == 1 ? 0 : static_cast<int>(task) % plan.chunks;
-    const std::int64_t tile = plan.chunks == 1 ? task : static_cast<int>(task) / plan.chunks,
-                       member = tile * width + own;
-    const std::int64_t first = chunk * plan.chunk_loads, limit = first + plan.chunk_loads;
-    const bool is_inside = member < plan.members;
-    Folded totals = is_inside
-                        ? fold_share<Op, Size>(plan, member, first + lane, limit < plan.loads ? limit : plan.loads)
-                        : Folded::identity();
-    fold_lanes(totals, lanes, lane, lane_step);
-    if (plan.chunks > 1) {
-      Folded* partials = static_cast<Folded*>(plan.partials) + tile * plan.chunks * width + own;
-      if (lane == 0) partials[chunk * width] = totals;
-      if (!is_last_block(plan.arrivals + tile, plan.chunks)) continue;
-      totals = Folded::identity();
-      for (int i = lane; i < plan.chunks; i += lanes) totals.add(partials[i * width]);
-      fold_lanes(totals, lanes, lane, lane_step);
-    }
-    if (lane != 0 || !is_inside) continue;
-    for (int k = 1; plan.is_of_rows && k < Size; ++k) totals.parts[0] = Op()(totals.parts[0], totals.parts[k]);
-#pragma unroll
-    for (int k = 0; k < Size; ++k) {
-      if (k == 0 || !plan.is_of_rows)
-        Op::finish(plan.job, plan.is_of_rows ? member : member * Size + k, totals.parts[k]);
-    }
-  }
+  for (std::int64_t task = blockIdx.x; task < plan.tiles * plan.chunks; task += gridDim.x)
+    reduce_task<Op, Size>(plan, task);
 }
 
 template <class Op, int Size>
@@ -213,17 +66,50 @@ void launch_reduction(const Reduce& job) {
          reduce_kernel<Op, Size>, plan);
 }
 
+using PlainSum = ValueOf<scalar_math::SumFold, float>;
+
+struct SumPlans {
+  ReducePlan plans[Sums::most];
+  /// Each takes this many of the blocks, in turn.
+  unsigned blocks[Sums::most];
+};
+
+__global__ void sums_kernel(const __grid_constant__ SumPlans all) {
+  unsigned block = blockIdx.x, i = 0;
+  for (; block >= all.blocks[i]; ++i) block -= all.blocks[i];
+  const ReducePlan& plan = all.plans[i];
+  plan.size == 4 ? reduce_task<PlainSum, 4>(plan, block) : reduce_task<PlainSum, 1>(plan, block);
+}
+
 template <class Op>
 void reduce_by(const Reduce& job) {
   if constexpr (std::floating_point<typename Op::T>) {
-    const bool has_quads =
-        (job.inner == 1 ? job.length : job.inner) % 4 == 0 && is_quad_aligned(job.in.data, element_size(job.in_dtype));
-    if (has_quads) return launch_reduction<Op, 4>(job);
+    if (has_quads(job)) return launch_reduction<Op, 4>(job);
   }
   launch_reduction<Op, 1>(job);
 }
 
 }  // namespace
+
+void run(const Sums& job) {
+  // Only a tile of over `block_threads * run_length` elements has chunks, and so needs a counter.
+  static_assert(Sums::most * Sums::largest / block_threads / run_length <= Queue::arrival_counters);
+  const Queue queue(job.device);
+  SumPlans all = {};
+  std::deque<Scratch<float>> partials;
+  std::int64_t blocks = 0, counters = 0;
+  for (int i = 0; const Reduce& line : job.lines) {
+    ReducePlan plan(line, has_quads(line) ? 4 : 1);
+    if (plan.chunks > 1) {
+      plan.partials =
+          partials.emplace_back(queue, plan.tiles * plan.chunks * (block_threads / plan.lanes) * plan.size).data();
+      plan.arrivals = queue.arrivals() + std::exchange(counters, counters + plan.tiles);
+    }
+    blocks += all.blocks[i] = static_cast<unsigned>(plan.tiles * plan.chunks);
+    all.plans[i++] = plan;
+  }
+  launch(job.name(), queue, {blocks}, sums_kernel, all);
+}
 
 void run(const Reduce& job) {
   with_compute_type(job.divisor > 1 ? DType::f64 : job.in_dtype, [&](auto type) {

@@ -1,5 +1,6 @@
 #include "sheaf/nn/losses.h"
 
+#include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
@@ -39,9 +40,9 @@ Tensor reduced(const Tensor& losses, Reduction reduction, const Tensor& input, c
 /// The Huber loss over `divisor`.
 Tensor huber(const char* op, const Tensor& input, const Tensor& target, double threshold, double divisor) {
   if (!(threshold > 0)) fail("{}: the threshold must be positive, got {}", op, threshold);
-  const Tensor error = error_of(op, input, target);
-  const std::initializer_list<Operand> inputs = {error, threshold, 1 / divisor};
-  return error.requires_grad() ? map(MapOp::huber, inputs) : map_in_place(op, MapOp::huber, inputs);
+  if (wants_grad(input, target)) return map(MapOp::huber, {error_of(op, input, target), threshold, 1 / divisor});
+  require_pair(op, input, target);
+  return map(MapOp::huber_between, {widened(input), target, threshold, 1 / divisor});
 }
 
 int class_axis(const char* op, const Tensor& input) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "sheaf/optim.h"
@@ -24,7 +27,7 @@ class ParameterGroup {
 
   ParameterGroup(const char* algorithm, const std::vector<Tensor>& parameters, double lr,
                  std::vector<Field> state_fields);
-  virtual ~ParameterGroup() = default;
+  virtual ~ParameterGroup() { *is_outdated_ = true; }
 
   /// Runs without recording.
   virtual void step() = 0;
@@ -36,8 +39,10 @@ class ParameterGroup {
 
   double lr() const { return lr_; }
   void set_lr(double lr);
-  /// Frees the devices' copies of the rate, so that any captured step that used this group is recorded again.
-  void outdate_captures() { devices_.clear(); }
+  /// Tells a captured step that it depends on this group's being as it is, though no job may show that.
+  void note_use() const;
+  /// Has any such step recorded again.
+  void outdate_captures() { *std::exchange(is_outdated_, std::make_shared<std::atomic<bool>>()) = true; }
 
   /// How a parameter's state for `field` is made.
   static TensorOptions options_of(const Field& field, const Tensor& parameter);
@@ -64,6 +69,7 @@ class ParameterGroup {
  private:
   double lr_ = 0;
   std::vector<OnDevice> devices_;
+  std::shared_ptr<std::atomic<bool>> is_outdated_ = std::make_shared<std::atomic<bool>>();
 };
 
 }  // namespace sheaf::detail

@@ -39,6 +39,8 @@ void ParameterGroup::set_lr(double lr) {
   for (const OnDevice& copy : devices_) copy.lr.fill_(lr);
 }
 
+void ParameterGroup::note_use() const { notify(&Observer::on_flag, is_outdated_); }
+
 const ParameterGroup::OnDevice& ParameterGroup::on(Device device) {
   for (const OnDevice& copy : devices_) {
     if (impl(copy.lr).device == device) return copy;
@@ -108,6 +110,7 @@ ParameterGroup& Optimizer::group_at(std::size_t group) const {
 
 void Optimizer::step() {
   for (const auto& group : groups_) {
+    group->note_use();
     for (const auto& slot : group->slots) {
       if (impl(slot.parameter).storage->is_read_only && slot.parameter.grad().defined()) refuse_read_only(group->name);
     }
@@ -118,6 +121,7 @@ void Optimizer::step() {
 
 void Optimizer::zero_grad() {
   for (const auto& group : groups_) {
+    group->note_use();
     for (const auto& slot : group->slots) slot.parameter.set_grad({});
   }
 }

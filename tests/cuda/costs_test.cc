@@ -155,12 +155,34 @@ TEST_F(Costs, WholeUpdatesKeepToTheirLaunches) {
     EXPECT_EQ(cost.synchronisations, 0);
     return cost.launches;
   };
-  EXPECT_EQ(launches(bench::sac_update, {10, 3, 2, 8}), 104);
-  EXPECT_EQ(launches(bench::ppo_tanh_update, {10, 2, 3, 8, 8}), 85);
-  EXPECT_EQ(launches(bench::act_and_value, {4, 3, 2, 8}), 14);
+  EXPECT_EQ(launches(bench::sac_update, {10, 3, 2, 8}), 105);
+  EXPECT_EQ(launches(bench::ppo_tanh_update, {10, 2, 3, 8, 8}), 81);
+  EXPECT_EQ(launches(bench::act_and_value, {4, 3, 2, 8}), 10);
   EXPECT_EQ(launches(bench::transformer_update, {2, 3, 8, 2}), 57);
   EXPECT_EQ(launches(bench::reward_terms, {16, 12}), 14);
   for (const int steps : {3, 10}) EXPECT_EQ(launches(bench::lstm_update, {steps, 2, 3, 4}), 4 * steps + 18);
+}
+
+TEST_F(Costs, CapturedUpdatesKeepToTheirPlans) {
+  using Counts = std::pair<std::int64_t, std::int64_t>;
+  const auto counts = [](bench::Update (*make)(const Shape&, Device), const Shape& size) {
+    const bench::Update update = make(size, device());
+    for (int i = 0; i < 2; ++i) update.step();
+    CapturedStep step(device(), [&](TensorDict& td) { td.set("results", update.step()); });
+    for (int i = 0; i < 3; ++i) step();
+    const CapturePlan plan = step.plan();
+    const auto [launches, longest_chain] = simulator::last_graph();
+    EXPECT_EQ(Counts(plan.launches, plan.longest_chain), Counts(launches, longest_chain));
+    return Counts(launches, longest_chain);
+  };
+  EXPECT_EQ(counts(bench::sac_update, {10, 3, 2, 8}), Counts(72, 34));
+  EXPECT_EQ(counts(bench::sac_update, {70, 17, 6, 20}), Counts(72, 34));
+  EXPECT_EQ(counts(bench::ppo_elu_update, {33, 4, 5, 12, 8}), Counts(38, 16));
+  EXPECT_EQ(counts(bench::ppo_tanh_update, {10, 2, 3, 8, 8}), Counts(35, 14));
+  EXPECT_EQ(counts(bench::act_and_value, {4, 3, 2, 8}), Counts(9, 5));
+  EXPECT_EQ(counts(bench::transformer_update, {2, 3, 8, 2}), Counts(41, 32));
+  EXPECT_EQ(counts(bench::reward_terms, {16, 12}), Counts(1, 1));
+  for (const int steps : {3, 10}) EXPECT_EQ(counts(bench::lstm_update, {steps, 2, 3, 4}).first, 4 * steps + 8);
 }
 
 TEST_F(Costs, ASteadyStepNeitherWaitsNorAllocates) { expect_steady_steps({device()}); }

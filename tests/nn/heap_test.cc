@@ -64,5 +64,19 @@ TEST(Heap, ATrainingStepAllocatesNothing) {
   EXPECT_EQ(allocations_once_warm(step), 0U);
 }
 
+TEST(Heap, AReplayAllocatesNothing) {
+  const nn::Sequential policy = make_policy();
+  optim::Adam adam(policy.parameters());
+  const auto learn = [&](TensorDict& td) {
+    const auto [loc, scale] = policy(td["obs"]).unpack<Tensor, Tensor>();
+    adam.zero_grad();
+    td.set("loss", exp(loc - 2 * scale).mean())["loss"].backward();
+    adam.step();
+  };
+  CapturedStep step(Device(), learn, {.replay_on_cpu = true});
+  EXPECT_EQ(allocations_once_warm([&] { step({{"obs", randn({8, 17})}}), step({{"obs", randn({8, 17})}}); }), 0U);
+  EXPECT_EQ(step.replays(), 24);
+}
+
 }  // namespace
 }  // namespace sheaf::test

@@ -54,8 +54,9 @@ Tensors flatten(const Value& result) {
   Tensors tensors;
   std::vector<Value> parts;
   if (const auto* td = result.get_if<TensorDict>()) {
-    const Shape batch_size = td->batch_size();
-    tensors.push_back(tensor(std::vector(batch_size.begin(), batch_size.end())));
+    // Unlike `tensor`, this can be captured.
+    const Tensor sizes = tensors.emplace_back(empty({td->batch_dims()}, {DType::i64}));
+    for (int axis = 0; axis < td->batch_dims(); ++axis) sizes[axis].fill_(td->batch_size()[axis]);
     std::vector<Item> items = td->items();
     std::sort(items.begin(), items.end(), [](const Item& a, const Item& b) { return a.key < b.key; });
     for (const Item& item : items) parts.push_back(item.value);

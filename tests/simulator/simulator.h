@@ -60,6 +60,14 @@ struct Counters {
 
 Counters counters();
 
+struct GraphShape {
+  /// Its kernels, products and CUB's algorithms, and the most of them on one path.
+  std::int64_t launches = 0, longest_chain = 0;
+};
+
+/// Of the graph that this thread launched last.
+GraphShape last_graph();
+
 /// Whether this processor has memory protection keys, which catch the host or another GPU touching device memory.
 bool protects_memory();
 

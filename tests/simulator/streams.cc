@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <queue>
 #include <thread>
 #include <utility>
 
@@ -12,14 +13,22 @@ struct CUevent_st {
   sheaf::simulator::Mark mark;
   /// Null unless it keeps time. Each record has its own.
   std::shared_ptr<std::chrono::steady_clock::time_point> time;
+  /// In place of the mark, if it was last recorded in a capture.
+  std::shared_ptr<CUgraph_st> capture = {};
+  std::vector<std::size_t> tips = {};
 };
 
-struct CUgraphExec_st : CUgraph_st {};
+struct CUgraphExec_st {
+  int device;
+  std::vector<std::function<void()>> work;
+  sheaf::simulator::GraphShape shape;
+};
 
 namespace sheaf::simulator {
 namespace {
 
 thread_local int captures_here = 0;
+thread_local GraphShape last_graph_here;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 /// The default streams come first. None is ever freed, so a mark stays good and a stale handle is recognised.
@@ -83,6 +92,43 @@ Mark end_of(cudaStream_t handle) {
   return stream.end();
 }
 
+/// Whether all of a capture leads to these nodes.
+bool is_joined(const CUgraph_st& graph, const std::vector<std::size_t>& tips) {
+  std::vector<bool> leads(graph.nodes.size());
+  for (const std::size_t tip : tips) leads[tip] = true;
+  for (std::size_t i = leads.size(); i-- > 0;) {
+    if (!leads[i]) return false;
+    for (const std::size_t need : graph.nodes[i].needs) leads[need] = true;
+  }
+  return true;
+}
+
+/// Takes the newest node that is ready, so that work overtakes whatever it has no edge from.
+CUgraphExec_st in_worst_order(const CUgraph_st& graph) {
+  CUgraphExec_st result = {graph.device, {}, {}};
+  std::vector<std::vector<std::size_t>> followers(graph.nodes.size());
+  std::vector<std::size_t> missing;
+  std::vector<std::int64_t> chains(graph.nodes.size());
+  std::priority_queue<std::size_t> ready;
+  for (const CUgraph_st::Node& node : graph.nodes) {
+    for (const std::size_t need : node.needs) followers[need].push_back(missing.size());
+    if (node.needs.empty()) ready.push(missing.size());
+    missing.push_back(node.needs.size());
+  }
+  while (!ready.empty()) {
+    const std::size_t i = ready.top();
+    ready.pop();
+    result.work.push_back(graph.nodes[i].work);
+    if (graph.nodes[i].is_launch) ++result.shape.launches, ++chains[i];
+    result.shape.longest_chain = std::max(result.shape.longest_chain, chains[i]);
+    for (const std::size_t next : followers[i]) {
+      chains[next] = std::max(chains[next], chains[i]);
+      if (--missing[next] == 0) ready.push(next);
+    }
+  }
+  return result;
+}
+
 template <class Resource>
 cudaError_t adopt(Resource** result, Resource* made) {
   *result = made;
@@ -127,6 +173,8 @@ bool reach(Mark mark) {
   return true;
 }
 
+GraphShape last_graph() { return last_graph_here; }
+
 bool is_capturing_here() { return captures_here > 0 && capture_mode != cudaStreamCaptureModeRelaxed; }
 
 cudaError_t launch_work(cudaStream_t stream, std::function<void()> work) {
@@ -139,6 +187,7 @@ cudaError_t launch_work(cudaStream_t stream, std::function<void()> work) {
       work = [device = current_device] { machine().health[device] = cudaErrorLaunchFailure; };
     ++machine().counters.launches;
     resolve(stream).push(std::move(work));
+    if (resolve(stream).capture) resolve(stream).capture->nodes.back().is_launch = true;
     return cudaSuccess;
   });
 }
@@ -151,7 +200,7 @@ void CUstream_st::push(std::function<void()> work, std::function<bool()> gate) {
   static std::uint64_t tickets = 0;
   if (!capture) return tasks.push_back({std::move(work), std::move(gate), tickets++});
   require(!gate, "a capture waits for work outside it");
-  capture->work.push_back(std::move(work));
+  capture->nodes.push_back({std::move(work), std::exchange(tips, {capture->nodes.size()})});
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -186,7 +235,14 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return runtime_call([&] {
-    resolve(stream).push({}, [mark = event->mark] { return reach(mark); });
+    Stream& waiting = resolve(stream);
+    if (event->capture) {
+      require(!waiting.capture || waiting.capture == event->capture, "a capture waits for an event of another");
+      waiting.capture = event->capture;
+      waiting.tips.insert(waiting.tips.end(), event->tips.begin(), event->tips.end());
+    } else {
+      waiting.push({}, [mark = event->mark] { return reach(mark); });
+    }
     return cudaSuccess;
   });
 }
@@ -204,6 +260,9 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return runtime_call([&] {
     if (event->device != resolve(stream).device) return cudaErrorInvalidResourceHandle;
+    event->capture = resolve(stream).capture;
+    event->tips = resolve(stream).tips;
+    if (event->capture && !event->time) return cudaSuccess;
     if (event->time) {
       event->time = std::make_shared<std::chrono::steady_clock::time_point>();
       resolve(stream).push([time = event->time] { *time = std::chrono::steady_clock::now(); });
@@ -247,7 +306,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
   return runtime_call([&] {
     require(mode == cudaStreamCaptureModeThreadLocal, "only thread-local capture is simulated");
     if (stream == nullptr || stream->capture) return cudaErrorStreamCaptureUnsupported;
-    resolve(stream).capture = std::make_unique<CUgraph_st>(CUgraph_st{stream->device, {}});
+    resolve(stream).capture = std::make_shared<CUgraph_st>(CUgraph_st{stream->device});
     ++captures_here;
     return cudaSuccess;
   });
@@ -257,21 +316,24 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* result) {
   return runtime_call([&] {
     if (!resolve(stream).capture || captures_here == 0) return cudaErrorStreamCaptureWrongThread;
     --captures_here;
-    if (should_fail(Failure::capture)) {
-      stream->capture.reset();
-      *result = nullptr;
-      return cudaErrorStreamCaptureInvalidated;
+    const std::shared_ptr<CUgraph_st> graph = stream->capture;
+    const bool has_loose_ends = !is_joined(*graph, stream->tips);
+    for (Stream& member : streams()) {
+      if (member.capture == graph) member.capture.reset(), member.tips.clear();
     }
-    return adopt(result, stream->capture.release());
+    *result = nullptr;
+    if (has_loose_ends) return cudaErrorStreamCaptureUnjoined;
+    return should_fail(Failure::capture) ? cudaErrorStreamCaptureInvalidated : adopt(result, new CUgraph_st(*graph));
   });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* result, cudaGraph_t graph, unsigned long long /*flags*/) {
-  return runtime_call([&] { return adopt(result, new CUgraphExec_st{*graph}); });
+  return runtime_call([&] { return adopt(result, new CUgraphExec_st(in_worst_order(*graph))); });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   require(graph->device == current_device, "a graph was launched on another device than it was captured on");
+  last_graph_here = graph->shape;
   return launch_work(stream, [all = graph->work] {
     for (const auto& work : all) work();
   });

@@ -40,8 +40,15 @@ bool is_capturing_here();
 }  // namespace sheaf::simulator
 
 struct CUgraph_st {
+  struct Node {
+    std::function<void()> work;
+    /// Earlier nodes.
+    std::vector<std::size_t> needs;
+    bool is_launch = false;
+  };
+
   int device;
-  std::vector<std::function<void()>> work;
+  std::vector<Node> nodes = {};
 };
 
 struct CUstream_st {
@@ -55,5 +62,7 @@ struct CUstream_st {
   /// How much had been queued when the host was last told "not ready".
   std::uint64_t polled = 0;
   /// While this is set, work goes here and does not run.
-  std::unique_ptr<CUgraph_st> capture;
+  std::shared_ptr<CUgraph_st> capture;
+  /// The nodes there that its next work must follow.
+  std::vector<std::size_t> tips;
 };
