@@ -46,9 +46,9 @@ cudaDataType_t data_type(DType dtype) {
   }
 }
 
-cublasComputeType_t compute_mode(DType dtype) {
-  if (dtype == DType::f64) return CUBLAS_COMPUTE_64F;
-  return dtype == DType::f32 && gpu::allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+cublasComputeType_t compute_mode(const Gemm& job) {
+  if (job.dtype == DType::f64) return CUBLAS_COMPUTE_64F;
+  return job.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
 cublasOperation_t operation(const Matrix& matrix) { return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
@@ -182,7 +182,7 @@ class Product {
   Handles& handles_;
   const Cublas& api_ = Cublas::get();
   cudaDataType_t type_ = data_type(job_.dtype);
-  cublasComputeType_t compute_ = compute_mode(job_.dtype);
+  cublasComputeType_t compute_ = compute_mode(job_);
   /// The fastest kernels of Hopper and later need more.
   std::size_t workspace_bytes_ = std::size_t{queue_.gpu.major_version() >= 9 ? 32U : 4U} << 20;
 };
@@ -199,7 +199,7 @@ Map bias_rows(const Gemm& job) {
 /// cuBLASLt does not promise that its ReLU keeps a NaN, so the first product of each kind tries it, and waits.
 bool relu_keeps_nan(const Gemm& job, const Queue& queue, Handles& handles) {
   const bool has_bias = job.bias.data != nullptr;
-  const ProductKind kind = {job.dtype, compute_mode(job.dtype), job.a.transposed, job.b.transposed, has_bias};
+  const ProductKind kind = {job.dtype, compute_mode(job), job.a.transposed, job.b.transposed, has_bias};
   if (const auto known = handles.relu_keeps_nan.find(kind); known != handles.relu_keeps_nan.end()) return known->second;
   if (queue.pool.is_private) return false;
   constexpr std::int64_t side = 64;
@@ -217,10 +217,15 @@ bool relu_keeps_nan(const Gemm& job, const Queue& queue, Handles& handles) {
                       {results.data(), {}, {}},
                       has_bias ? x : Address(),
                       false,
-                      Activation::relu};
+                      Activation::relu,
+                      job.allows_tf32};
   return handles.relu_keeps_nan[kind] =
              Product(trial, queue, handles).multiply_with_epilogue() && with_real_type(job.dtype, [&](auto first) {
-               queue.download(&first, results.data(), sizeof first);
+               // Not `download`, which would also take the faults that the user's next wait is to throw.
+               queue.gpu.wait("matmul", queue.stream);
+               check("matmul",
+                     cudaMemcpyAsync(&first, results.data(), sizeof first, cudaMemcpyDeviceToHost, queue.stream));
+               check("matmul", cudaStreamSynchronize(queue.stream));
                return std::isnan(convert<double>(first));
              });
 }

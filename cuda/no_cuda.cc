@@ -16,7 +16,7 @@ namespace {
 }
 
 // A permission, which a program may give before it knows what it runs on.
-constinit std::atomic<bool> is_tf32_allowed = false;
+constinit std::atomic<bool> tf32_setting = false;
 
 }  // namespace
 
@@ -26,6 +26,7 @@ namespace detail {
   void cu::run(const Kind& /*job*/) { refuse(); }
 SHEAF_JOBS(SHEAF_REFUSE)
 
+bool is_tf32_allowed() { return false; }
 void* allocate_on_gpu(Device /*device*/, std::size_t /*bytes*/) { refuse(); }
 void release_on_gpu(Device /*device*/, void* /*data*/) noexcept {}
 MemoryStats gpu_memory_stats(Device /*device*/) { refuse(); }
@@ -52,8 +53,8 @@ Stream current_stream(Device /*device*/) { refuse(); }
 StreamGuard::StreamGuard(Device /*device*/, Stream /*stream*/) { refuse(); }
 StreamGuard::~StreamGuard() = default;
 void set_memory_limit(Device /*device*/, std::size_t /*bytes*/) { refuse(); }
-void set_allow_tf32(bool allow) { is_tf32_allowed = allow; }
-bool allow_tf32() { return is_tf32_allowed; }
+void set_allow_tf32(bool allow) { tf32_setting = allow; }
+bool allow_tf32() { return tf32_setting; }
 
 // No Event comes to exist, so none of its methods is ever called.
 Event::Event(Device device) : device_(device) { refuse(); }

@@ -2,6 +2,7 @@
 
 #include "core/base/context.h"
 #include "core/base/fail.h"
+#include "core/jobs/backend.h"
 #include "cuda/queue.h"
 #include "sheaf/gpu.h"
 
@@ -11,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-constinit std::atomic<bool> is_tf32_allowed = false;
+constinit std::atomic<bool> tf32_setting = false;
 
 cu::Gpu& gpu_for(const char* op, Device device) {
   if (!device.is_cuda()) fail("{}: only a GPU has streams, got {}; pass a cuda:N", op, device);
@@ -46,11 +47,13 @@ void set_memory_limit(Device device, std::size_t bytes) {
   queue.gpu.allocator().set_limit(bytes);
 }
 
-void set_allow_tf32(bool allow) { is_tf32_allowed = allow; }
+void set_allow_tf32(bool allow) { tf32_setting = allow; }
 
 bool allow_tf32() {
-  notify(&Observer::on_flag, std::shared_ptr<const std::atomic<bool>>(std::shared_ptr<void>(), &is_tf32_allowed));
-  return is_tf32_allowed;
+  notify(&Observer::on_flag, std::shared_ptr<const std::atomic<bool>>(std::shared_ptr<void>(), &tf32_setting));
+  return tf32_setting;
 }
 
 }  // namespace sheaf::gpu
+
+bool sheaf::detail::is_tf32_allowed() { return gpu::allow_tf32(); }

@@ -27,6 +27,9 @@ SHEAF_JOBS(SHEAF_DECLARE)
 MemoryStats gpu_memory_stats(Device device);
 void empty_gpu_cache(Device device);
 
+/// `gpu::allow_tf32`.
+bool is_tf32_allowed();
+
 /// Throws unless the GPU exists and its kernels may use `data`.
 void require_on_gpu(const char* op, const void* data, Device device);
 /// Calls `release` once this thread's queued work on the GPU is done. That means a wait or, in a capture, the end of

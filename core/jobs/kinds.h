@@ -182,7 +182,9 @@ struct Gemm {
   /// The activation, as a pass of its own over the result.
   Map activation_pass() const;
   /// Whether launching it costs a GPU more than running it. The limits are estimates, which the kit's benchmarks test.
-  bool is_small() const { return dtype == DType::f32 && batch == 1 && k <= 256 && m * n * k <= 1 << 20; }
+  bool is_small() const {
+    return dtype == DType::f32 && !allows_tf32 && batch == 1 && k <= 256 && m * n * k <= 1 << 20;
+  }
 
   Device device;
   DType dtype;
@@ -196,6 +198,8 @@ struct Gemm {
   bool accumulate = false;
   /// Never together with a batch.
   Activation activation = Activation::none;
+  /// Only for f32 on a GPU.
+  bool allows_tf32 = false;
 };
 
 /// Copies `rows` runs of `bytes` each. Steps are in bytes.

@@ -87,8 +87,9 @@ void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, con
               Activation activation = Activation::none) {
   const TensorImpl& c = impl(out);
   if (c.numel == 0) return;
-  const Gemm job = {c.device, c.dtype,  a.batch,     a.rows,           b.columns, a.columns,
-                    a.matrix, b.matrix, c.address(), address_of(bias), add,       activation};
+  const bool allows_tf32 = c.device.is_cuda() && c.dtype == DType::f32 && is_tf32_allowed();
+  const Gemm job = {c.device, c.dtype,     a.batch,          a.rows, b.columns,  a.columns,  a.matrix,
+                    b.matrix, c.address(), address_of(bias), add,    activation, allows_tf32};
   if (job.k > 0) return submit(job);
   if (!add) bias.defined() ? copy_elements(c, impl(bias)) : fill_elements(c, 0);
   if (activation != Activation::none) submit(job.activation_pass());

@@ -52,8 +52,9 @@ Executable::Executable(Program program, const CapturePasses& passes) {
   if (passes.sums) gather_sums(program);
   const bool is_gpu = program.device.is_cuda();
   const std::vector<Turn> turns = schedule(program, is_gpu && passes.branches ? most_branches : 1);
-  memory_ = place_buffers(program, turns);
+  Placement placement = place_buffers(program, turns);
   for (const Task& task : program.setup) task.run();
+  memory_ = std::exchange(placement, {}).for_replays;
 
   std::vector<std::int64_t> launches(turns.size(), 1);
   if (is_gpu) {

@@ -55,18 +55,24 @@ class Blocks {
 
 }  // namespace
 
-std::vector<Ref<Storage>> place_buffers(Program& program, const std::vector<Turn>& turns) {
-  Blocks blocks(program.device);
+Placement place_buffers(Program& program, const std::vector<Turn>& turns) {
+  Blocks blocks(program.device), setup_blocks(program.device);
   const auto without_home = [&](const Extent& extent) {
     const int buffer = program.temporary_at(extent.begin);
     return buffer >= 0 ? &program.buffers[buffer] : nullptr;
   };
-  for (const Task& task : program.setup) {
-    for (const Extent& extent : task.extents()) {
-      if (Buffer* constant = without_home(extent)) constant->home = blocks.take(constant->bytes, {}, {INT_MAX});
+  const std::vector<std::vector<int>> users = program.users(), setup_users = program.users(program.setup);
+  for (int task = 0; task < std::ssize(program.setup); ++task) {
+    setup_blocks.advance_to(task);
+    for (const Extent& extent : program.setup[task].extents()) {
+      Buffer* constant = without_home(extent);
+      if (constant == nullptr) continue;
+      const int number = program.buffer_at(extent.begin);
+      constant->home = users[number].empty()
+                           ? setup_blocks.take(constant->bytes, {task}, {setup_users[number].back() + 1})
+                           : blocks.take(constant->bytes, {}, {INT_MAX});
     }
   }
-  const std::vector<std::vector<int>> users = program.users();
   for (int task = 0; task < std::ssize(turns); ++task) {
     blocks.advance_to(task);
     for (const Extent& extent : program.tasks[task].extents()) {
@@ -87,7 +93,7 @@ std::vector<Ref<Storage>> place_buffers(Program& program, const std::vector<Turn
   for (std::vector<Task>* tasks : {&program.setup, &program.tasks}) {
     for (Task& task : *tasks) task.relocate(real);
   }
-  return std::move(blocks.all);
+  return {std::move(blocks.all), std::move(setup_blocks.all)};
 }
 
 }  // namespace sheaf::detail

@@ -6,7 +6,12 @@
 
 namespace sheaf::detail {
 
-/// Gives every buffer real memory, and the tasks real addresses. Returns the memory of the temporaries.
-std::vector<Ref<Storage>> place_buffers(Program& program, const std::vector<Turn>& turns);
+/// The temporaries' memory.
+struct Placement {
+  std::vector<Ref<Storage>> for_replays, for_setup;
+};
+
+/// Gives every buffer real memory, and the tasks real addresses.
+Placement place_buffers(Program& program, const std::vector<Turn>& turns);
 
 }  // namespace sheaf::detail

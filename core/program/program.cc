@@ -12,12 +12,14 @@ class Accesses {
   /// Adds to `before` the tasks that this use must wait for.
   void add(int task, const Extent& extent, std::vector<int>& before) {
     const auto first = cut_at(extent.begin), end = cut_at(extent.end);
+    // A read of many pieces counts as a write, which joins them. Or each later one would have as many edges again.
+    const bool changes = extent.changes() || std::distance(first, end) > 64;
     for (auto span = first; span != end; ++span) {
       auto& [writer, readers] = span->second;
       if (writer >= 0) before.push_back(writer);
-      extent.changes() ? void(before.insert(before.end(), readers.begin(), readers.end())) : readers.push_back(task);
+      changes ? void(before.insert(before.end(), readers.begin(), readers.end())) : readers.push_back(task);
     }
-    if (!extent.changes()) return;
+    if (!changes) return;
     spans_.erase(std::next(first), end);
     first->second = {task, {}};
   }
@@ -47,10 +49,10 @@ int Program::temporary_at(Place place) const {
   return buffer >= 0 && buffers[buffer].home == nullptr ? buffer : -1;
 }
 
-std::vector<std::vector<int>> Program::users() const {
+std::vector<std::vector<int>> Program::users(const std::vector<Task>& among) const {
   std::vector<std::vector<int>> all(buffers.size());
-  for (int task = 0; task < std::ssize(tasks); ++task) {
-    for (const Extent& extent : tasks[task].extents()) {
+  for (int task = 0; task < std::ssize(among); ++task) {
+    for (const Extent& extent : among[task].extents()) {
       const int buffer = buffer_at(extent.begin);
       if (buffer >= 0 && (all[buffer].empty() || all[buffer].back() != task)) all[buffer].push_back(task);
     }

@@ -30,7 +30,8 @@ struct Program {
   /// The same, if that is a temporary.
   int temporary_at(Place place) const;
   /// For each buffer, the tasks that use it, in order.
-  std::vector<std::vector<int>> users() const;
+  std::vector<std::vector<int>> users() const { return users(tasks); }
+  std::vector<std::vector<int>> users(const std::vector<Task>& among) const;
   /// For each task, the earlier ones that it must wait for.
   std::vector<std::vector<int>> edges() const;
   /// Keeps the tasks that `order` names, in that order.

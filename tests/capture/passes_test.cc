@@ -177,13 +177,14 @@ TEST_P(Passes, EachSavesWhatItSays) {
   EXPECT_EQ(saved(only(&CapturePasses::constants), [](const Tensor& x) { return x + exp(ones_like(x)); }), 2);
   EXPECT_EQ(saved(only(&CapturePasses::copies), [](const Tensor& x) { return exp(x.clone()).clone(); }), 2);
   EXPECT_EQ(saved(only(&CapturePasses::chains), [](const Tensor& x) { return where(x > 0, exp(x), x[0] * x); }), 3);
+  const auto twins = [](const Tensor& x) { return softmax(softmax(x, 0), 1) + cumsum(cumsum(x, 0), 1); };
+  EXPECT_EQ(plan_of(device(), no_passes, twins).longest_chain, 5);
+  EXPECT_EQ(plan_of(device(), only(&CapturePasses::branches), twins).longest_chain, device().is_cuda() ? 3 : 5);
+  if (!tails_keep_bits(device())) return;
   CapturePasses tails = only(&CapturePasses::tails);
   tails.copies = true;
   EXPECT_EQ(saved(tails, [](const Tensor& x) { return relu(matmul(x, x)); }), 1);
   EXPECT_EQ(saved(tails, [](const Tensor& x) { return matmul(x, x.t()).tanh_(); }), device().is_cuda() ? 1 : 0);
-  const auto twins = [](const Tensor& x) { return softmax(softmax(x, 0), 1) + cumsum(cumsum(x, 0), 1); };
-  EXPECT_EQ(plan_of(device(), no_passes, twins).longest_chain, 5);
-  EXPECT_EQ(plan_of(device(), only(&CapturePasses::branches), twins).longest_chain, device().is_cuda() ? 3 : 5);
 }
 
 TEST_P(Passes, ChainsHoldAtEverySizeWithTheirSums) {
@@ -211,6 +212,29 @@ TEST_P(Passes, SumsShareALaunchAtEverySize) {
     const auto sums = [](const Tensor& x) { return cat({x.sum(0), x.sum(1), x.sum().view({1}), x.sum(0)}); };
     EXPECT_EQ(plan_of(device(), {}, sums, shape).launches, device().is_cuda() ? 2 : 5) << shape;
   }
+}
+
+TEST_P(Passes, KeepNoConstantThatOnlyLeadsToAnother) {
+  const auto in_use = [] { return memory_stats(device()).reserved_bytes - memory_stats(device()).cached_bytes; };
+  const Tensor x = ones({1 << 14}, here());
+  const auto function = [&](TensorDict& td) {
+    Tensor scale = ones_like(x);
+    for (int i = 0; i < 40; ++i) scale = scale + 1;
+    td.set("y", scale * x);
+  };
+  CapturedStep step(device(), function, {.replay_on_cpu = true});
+  const std::size_t before = in_use();
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(all(step()["y"] == 41).item<bool>());
+  EXPECT_LT(in_use() - before, std::size_t{10} << 16);
+}
+
+TEST_P(Passes, HoldOverALongStepThatRereadsAllItHasWritten) {
+  const auto decode = [](Tensor state) {
+    const Tensor cache = empty({80, 3}, here());
+    for (int t = 0; t < 80; ++t) cache[t].copy_(state), state = sin(cache[Slice(0, t + 1)].sum(0));
+    return state;
+  };
+  EXPECT_LE(plan_of(device(), {}, decode, {3}).launches, 3 * 80);
 }
 
 TEST_P(Passes, ALongChainIsCutAndThePlanSaysWhy) {

@@ -18,9 +18,13 @@ inline TensorDict call(const Step& step, TensorDict td = {}) {
   return td;
 }
 
+/// Real cuBLAS may sum in another order once a product has a tail.
+inline bool tails_keep_bits(Device device) { return device.is_cpu() || SHEAF_GPUS_ARE_SIMULATED; }
+
 /// Expects the same values from both runs, and returns the steps.
 inline std::vector<std::shared_ptr<CapturedStep>> expect_same(Device device, const Scenario& scenario,
-                                                              const CapturePasses& passes = {}) {
+                                                              CapturePasses passes = {}) {
+  passes.tails &= tails_keep_bits(device);
   manual_seed(1);
   const std::vector<Tensor> plain = scenario([](Step step) { return step; });
   std::vector<std::shared_ptr<CapturedStep>> steps;

@@ -244,6 +244,30 @@ TEST_F(Capture, AFaultInAReplayIsThrownAtTheNextWait) {
   EXPECT_REFUSED(synchronize(device()), "randint: high must be at least 1");
 }
 
+TEST_F(Capture, AFaultOutlastsTheMakingOfTheGraph) {
+  // The first product of its kind with a ReLU, for which the back end makes a trial and waits.
+  const Tensor x = ones({2, 2}, here(DType::f16)), rows = zeros({2}, here(DType::i64));
+  CapturedStep step(device(), [&](TensorDict& td) { td.set("y", relu(matmul(x[rows].t(), x.t()))); });
+  step();
+  rows.fill_(99);
+  step();
+  EXPECT_REFUSED(synchronize(device()), "index 99");
+}
+
+TEST_F(Capture, EachProductKeepsItsOwnPrecision) {
+  expect_same([](const Wrap& wrap) {
+    const Tensor x = randn({16, 16}, {.device = device()});
+    const Step step = wrap([&](TensorDict& td) {
+      gpu::set_allow_tf32(true);
+      const Tensor rough = tanh(matmul(x, x));
+      gpu::set_allow_tf32(false);
+      td.set("y", matmul(rough, x));
+    });
+    for (int i = 0; i < 3; ++i) call(step);
+    return call(step)["y"];
+  });
+}
+
 TEST_F(Capture, AnExceptionLeavesWhatAPlainCallWould) {
   const Tensor before = zeros({}, here()), after = zeros({}, here());
   int calls = 0;

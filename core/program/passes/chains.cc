@@ -88,13 +88,14 @@ class Grouper {
     }
   }
 
-  /// A group that must run after `first` and before `last`, or -1.
+  /// A group that must run after `first` and before `last`, or -1. So that a long step takes no quadratic time, any
+  /// group counts as one once many have been looked at.
   int between(int first, int last) const {
     std::set<int> seen;
     for (std::vector<int> waiting = {last}; !waiting.empty();) {
       const int id = waiting.back();
       waiting.pop_back();
-      if (id != last && groups_[id].before.contains(first)) return id;
+      if (id != last && (groups_[id].before.contains(first) || seen.size() > 128)) return id;
       for (const int earlier : groups_[id].before) {
         if (groups_[earlier].depth > groups_[first].depth && seen.insert(earlier).second) waiting.push_back(earlier);
       }
