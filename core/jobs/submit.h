@@ -44,9 +44,12 @@ Device device_of(const auto& job) {
     return job.device;
 }
 
+/// For the jobs within a Replay, which has been shown to the observers and marks their writes.
+void run_unmarked(const auto& job) { device_of(job).is_cpu() ? cpu::run(job) : cu::run(job); }
+
 /// Marks after it runs, so that a job which is refused changes nothing. The compiler drops all else that `list` does.
 void run_and_mark(const auto& job) {
-  device_of(job).is_cpu() ? cpu::run(job) : cu::run(job);
+  run_unmarked(job);
   const auto mark = [](Use use, const Address& first, const auto&... /*elements*/) {
     if (use != Use::read) first.storage->mark_changed();
   };

@@ -66,7 +66,7 @@ bool Task::may_refuse() const {
 }
 
 void Task::run() const {
-  visit([](const auto& job) { device_of(job).is_cpu() ? cpu::run(job) : cu::run(job); });
+  visit([](const auto& job) { run_unmarked(job); });
 }
 
 }  // namespace sheaf::detail
