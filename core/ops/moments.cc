@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"

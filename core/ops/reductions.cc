@@ -4,6 +4,7 @@
 
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
+#include "core/kernels/convert.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
