@@ -213,10 +213,14 @@ void launch_rows(const RowWise& job) {
                   job.message};
   for (int i = 0; i < rows.count; ++i) plan.steps[i] = rows.operands[i].strides[rows.rank];
   Grid grid = grid_for(queue, rows.numel * plan.team);
-  auto kernel = job.compute == DType::f64 ? rows_kernel<Functor, double, 1> : rows_kernel<Functor, float, 1>;
-  if constexpr (!Functor::is_in_order) {
-    grid.is_packed = has_quads(job);
-    if (grid.is_packed) kernel = rows_kernel<Functor, float, 4>;
+  auto kernel = rows_kernel<Functor, double, 1>;
+  // A product's gradient always needs the range of f64.
+  if constexpr (!std::same_as<Functor, scalar_math::ProdGrad>) {
+    if (job.compute == DType::f32) kernel = rows_kernel<Functor, float, 1>;
+    if constexpr (!Functor::is_in_order) {
+      grid.is_packed = has_quads(job);
+      if (grid.is_packed) kernel = rows_kernel<Functor, float, 4>;
+    }
   }
   launch(job.name(), queue, grid, kernel, plan, std::countr_zero(static_cast<unsigned>(plan.team)));
 }
