@@ -20,7 +20,7 @@ sheaf_unit(sheaf_core trees.cc
   profiler/profile.cc profiler/timer.cc)
 sheaf_unit(sheaf_core program.cc
   program/captured_step.cc program/difference.cc program/executable.cc program/placement.cc program/program.cc
-  program/recorder.cc program/recording.cc program/schedule.cc program/task.cc program/trace.cc
+  program/recorder.cc program/recording.cc program/replayer.cc program/schedule.cc program/task.cc program/trace.cc
   program/passes/chain_builder.cc program/passes/chains.cc program/passes/constants.cc program/passes/copies.cc
   program/passes/dead_tasks.cc program/passes/sums.cc program/passes/tails.cc)
 # Apart, so that a program that opens no file links neither these nor libzip.

@@ -41,6 +41,8 @@ void run(const Transfer& job) {
   target.gpu.staging().upload(target.stream, job.to.data, job.from.data, bytes);
 }
 
+void run(const Collective& job) { job.peers->run(job); }
+
 void run(const Lend& /*job*/) {}
 
 void run(const Wait& job) { Queue(job.device).synchronize("synchronize"); }

@@ -19,6 +19,7 @@ constexpr int epochs = 2;
 constexpr int minibatches = 16;
 constexpr double discount = 0.95, trace_decay = 0.95, reward_scale = 0.1;
 constexpr double max_ratio_change = 0.2, max_grad_norm = 0.5;
+constexpr CaptureOptions everywhere = {.replay_on_cpu = true};
 
 nn::Sequential make_network(int outputs) {
   return {nn::Linear(Pendulums::observation_size, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(),
@@ -81,8 +82,10 @@ nn::Sequential standalone_policy(const Agent& agent) {
 
 /// Either way, each device takes a share of the rows, and the gradients are those of all rows together.
 nn::TensorDictSequential replicate(const nn::KeyedModule& module, const Flags& flags) {
-  if (flags.group.size() > 1) return nn::TensorDictSequential(parallel::DistributedDataParallel(module, flags.group));
-  return nn::TensorDictSequential(parallel::DataParallel(module, flags.devices));
+  if (flags.group.size() == 1)
+    return nn::TensorDictSequential(parallel::DataParallel(module, flags.devices, {.capture = everywhere}));
+  // All ranks show their normalizers the same observations.
+  return nn::TensorDictSequential(parallel::DistributedDataParallel(module, flags.group, {.broadcast_buffers = false}));
 }
 
 std::string checkpoint_path(const Flags& flags) { return flags.out + "/checkpoint.safetensors"; }
@@ -137,8 +140,8 @@ void train(const Flags& flags, bool resume) {
     agent.actor(td);
     td.set("action", dist::Normal(td["loc"], td["scale"]).sample());
   };
-  // Each of these is recorded once, and then replayed. Work on several devices cannot be captured.
-  CapturedStep learn_alone(device, learn, {.replay_on_cpu = true}), act(device, choose, {.replay_on_cpu = true});
+  // Each of these is recorded once, and then replayed. On several devices, each replica replays its own part instead.
+  CapturedStep update(device, learn, everywhere), act(device, choose, everywhere);
 
   Pendulums pendulums(environments, flags.seed + 1, device);
   std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, pendulums) : 0;
@@ -149,7 +152,7 @@ void train(const Flags& flags, bool resume) {
         collect_rollout(agent, act, pendulums, rollout_steps / environments / flags.group.size());
     for (int epoch = 0; epoch < epochs; ++epoch) {
       for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches))
-        is_alone ? learn_alone(batch) : learn(batch);
+        flags.devices.size() == 1 ? update(batch) : learn(batch);
     }
     // Only now, so that the stored log-probabilities held throughout the epochs.
     const Tensor seen = rollout["obs"];

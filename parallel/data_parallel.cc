@@ -78,6 +78,7 @@ TensorDict select_present(const TensorDict& td, Keys keys) {
 /// The first device's shard would be a view of the caller's tensors, and the others are copies. A module that writes to
 /// its input must find them all alike.
 Shards scatter_copies(const ReplicaSet& set, const Value& input) {
+  ReplicaSet::refuse_capture();
   Shards shards = scatter(input, set.devices, set.options.dim, set.options.scatter_rules);
   if (set.devices.size() > 1)
     shards.values[0] = map_tensors(shards.values[0], [](const Tensor& x) { return x.clone(); });
@@ -91,16 +92,21 @@ Replicas::Replicas(const std::vector<Device>& devices, const parallel::DataParal
 
 const std::vector<Device>& Replicas::devices() const { return set_->devices; }
 
+std::int64_t Replicas::replays() const { return set_->replays(); }
+
 Replicas Replicas::independent() const { return {set_->devices, set_->options}; }
 
 Value Replicas::call(const nn::Module* module, const std::function<Value(Arguments)>& body, Arguments arguments) const {
   const auto& options = set_->options;
   auto [shards, sizes] = scatter_copies(*set_, Tuple({arguments.begin(), arguments.end()}));
-  const auto results = set_->run(module, std::move(shards), [&](const Value& shard, std::size_t /*index*/) {
+  const auto call_body = [&](const Value& shard) {
     const Sequence* own = sequence_of(shard);
     if (own == nullptr)
       fail("DataParallel: a rule for the root must give each device a Tuple of arguments, got {}", shard.type_name());
     return body({own->begin(), own->size()});
+  };
+  const auto results = set_->run(module, std::move(shards), [&](const Value& shard, std::size_t index) {
+    return set_->call_on(index, shard, call_body);
   });
   return gather(results, options.output_device.value_or(devices()[0]), options.dim, options.gather_rules, sizes);
 }
@@ -110,10 +116,9 @@ void Replicas::forward(const nn::KeyedModule& module, TensorDict& td) const {
   auto [shards, sizes] = scatter_copies(*set_, options.filter_inputs ? select_present(td, module.in_keys()) : td);
   std::vector<Changes> changes(shards.size());
   std::vector<Value> results = set_->run(&module, std::move(shards), [&](const Value& shard, std::size_t index) {
-    auto own = shard.as<TensorDict>();
-    Snapshot snapshot(own);
-    module.forward(own);
-    changes[index] = snapshot.changes_in(own);
+    Snapshot snapshot(shard.as<TensorDict>());
+    Value own = set_->call_on(index, shard, [&](const Value& input) { return module(input.as<TensorDict>()); });
+    changes[index] = snapshot.changes_in(*own.get_if<TensorDict>());
     return own;
   });
 

@@ -4,6 +4,8 @@
 // A failed collective never finishes and NCCL has no timeout. So while a communicator lives, every wait for one of its
 // GPUs polls `check_progress`, which aborts all ranks on an error or at the deadline. A thread that is blocked inside
 // CUDA cannot poll, so a watchdog thread keeps the deadline too.
+//
+// In a capture, a collective is queued on the capturing stream, and so becomes part of the graph.
 
 #include <algorithm>
 #include <atomic>
@@ -128,8 +130,9 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     }
     ending_.notify_one();
     watchdog_.join();
+    if (aborter_.joinable()) aborter_.join();
     // With no work left this only frees the ranks, and unlike ncclCommDestroy it cannot wait for one that has failed.
-    abort_ranks();
+    abort_all(take_comms());
   }
 
   void broadcast(std::span<const Tensor> buffers) override {
@@ -142,9 +145,9 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   void start_all_reduce(const Tensor& buffer, parallel::ReduceOp op) override {
     const ncclRedOp_t combine =
         op == parallel::ReduceOp::max ? ncclMax : (op == parallel::ReduceOp::min ? ncclMin : ncclSum);
-    start("all_reduce", {&buffer, 1}, [&](const Rank& rank, const TensorImpl& own) {
+    start("all_reduce", {&buffer, 1}, [&](const Rank& rank, const TensorImpl& own, cudaStream_t stream) {
       return api_.ncclAllReduce(own.data, own.data, static_cast<std::size_t>(own.numel), nccl_type(own.dtype), combine,
-                                rank.comm, rank.stream.get());
+                                rank.comm, stream);
     });
   }
 
@@ -152,15 +155,28 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     const std::lock_guard lock(callers_);
     for (const Rank& rank : ranks_) {
       const cu::Queue queue(rank.device);
-      cu::check("NCCL", cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
+      if (!queue.pool.is_private) cu::check("NCCL", cudaStreamWaitEvent(queue.stream, rank.done.get(), 0));
     }
     in_flight_.clear();
   }
 
+  void follow_graph() override {
+    const std::lock_guard turn(callers_);
+    fork_streams();
+    const std::lock_guard lock(mutex_);
+    started_ = Clock::now();
+    may_be_busy_ = true;
+  }
+
+  void require_health() override {
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw_failure();
+  }
+
   void reduce(std::span<const Tensor> buffers) override {
-    start("reduce", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+    start("reduce", buffers, [&](const Rank& rank, const TensorImpl& buffer, cudaStream_t stream) {
       return api_.ncclReduce(buffer.data, buffer.data, static_cast<std::size_t>(buffer.numel), nccl_type(buffer.dtype),
-                             ncclSum, 0, rank.comm, rank.stream.get());
+                             ncclSum, 0, rank.comm, stream);
     });
     join();
   }
@@ -168,19 +184,24 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
  private:
   // As bytes, since NCCL has no bool.
   void start_broadcast(std::span<const Tensor> buffers, int root) {
-    start("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer) {
+    start("broadcast", buffers, [&](const Rank& rank, const TensorImpl& buffer, cudaStream_t stream) {
       const auto bytes = static_cast<std::size_t>(buffer.bytes());
-      return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, root, rank.comm, rank.stream.get());
+      return api_.ncclBroadcast(buffer.data, buffer.data, bytes, ncclUint8, root, rank.comm, stream);
     });
   }
 
   template <class Call>
   void start(const char* op, std::span<const Tensor> buffers, Call call) {
     const std::lock_guard lock(callers_);
-    cu::Queue(ranks_[0].device).refuse_capture(op);
-    for (const Rank& rank : ranks_) rank.gpu->order(compute_stream(rank), *rank.gpu, rank.stream.get());
+    if (const cu::Queue queue(ranks_[0].device); queue.pool.is_private) {
+      if (ranks_.size() > 1) queue.refuse_capture(op);
+      is_in_a_graph_ = true;
+      return on_all_ranks(op,
+                          [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i]), queue.stream); });
+    }
+    fork_streams();
     for (const Tensor& buffer : buffers) lend(impl(buffer), Use::update);
-    on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i])); });
+    on_all_ranks(op, [&](const Rank& rank, std::size_t i) { return call(rank, impl(buffers[i]), rank.stream.get()); });
     for (const Rank& rank : ranks_) {
       const cu::Queue queue(rank.device);
       cu::check(op, cudaEventRecord(rank.done.get(), rank.stream.get()));
@@ -188,7 +209,10 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     in_flight_.insert(in_flight_.end(), buffers.begin(), buffers.end());
   }
 
-  static cudaStream_t compute_stream(const Rank& rank) { return StreamScope::current_pool(*rank.gpu).stream; }
+  void fork_streams() const {
+    for (const Rank& rank : ranks_)
+      rank.gpu->order(StreamScope::current_pool(*rank.gpu).stream, *rank.gpu, rank.stream.get());
+  }
 
   /// Makes one call for each rank, as a group, and returns when NCCL has queued them all.
   template <class Call>
@@ -269,8 +293,13 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   }
 
   [[noreturn]] void give_up(const char* op, const std::string& reason) {
-    abort_ranks();
     failure_ = fmt::format("NCCL {}: {}; {}, and set NCCL_DEBUG=WARN to see the cause", op, reason, settings_.remedy);
+    // An abort stops the kernels at once, but returns only when every graph that holds one has been destroyed.
+    if (!is_in_a_graph_) {
+      abort_all(take_comms());
+    } else if (!aborter_.joinable()) {
+      aborter_ = std::thread([this, comms = take_comms()] { abort_all(comms); });
+    }
     throw_failure();
   }
 
@@ -279,13 +308,19 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
     throw Error(failure_);
   }
 
+  std::vector<ncclComm_t> take_comms() {
+    std::vector<ncclComm_t> comms;
+    for (Rank& rank : ranks_) {
+      if (rank.comm != nullptr) comms.push_back(std::exchange(rank.comm, nullptr));
+    }
+    return comms;
+  }
+
   // As a group, since one rank's abort may wait for the others'.
-  void abort_ranks() noexcept {
+  void abort_all(const std::vector<ncclComm_t>& comms) const noexcept {
     cu::prefer_existing_context();
     api_.ncclGroupStart();
-    for (Rank& rank : ranks_) {
-      if (rank.comm != nullptr) api_.ncclCommAbort(std::exchange(rank.comm, nullptr));
-    }
+    for (ncclComm_t comm : comms) api_.ncclCommAbort(comm);
     api_.ncclGroupEnd();
     cudaGetLastError();
   }
@@ -297,6 +332,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   std::mutex callers_;
   /// Kept until `join`, since the allocator does not know of our streams.
   PoolVector<Tensor> in_flight_;
+  std::atomic<bool> is_in_a_graph_ = false;
 
   /// Guards the rest. One thread at a time may be inside NCCL, and any thread may wait for a GPU.
   std::mutex mutex_;
@@ -304,7 +340,7 @@ class NcclCommunicator final : public Communicator, public GpuCollectives, cu::W
   std::string failure_;
   bool may_be_busy_ = false, is_failure_unseen_ = false, is_ending_ = false;
   std::condition_variable ending_;
-  std::thread watchdog_;
+  std::thread watchdog_, aborter_;
 };
 
 }  // namespace

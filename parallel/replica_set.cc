@@ -5,7 +5,6 @@
 
 #include "core/autograd/node.h"
 #include "core/base/fail.h"
-#include "core/program/trace.h"
 #include "core/tensor/replica.h"
 #include "core/value/access.h"
 #include "nn/modules/walk.h"
@@ -34,8 +33,6 @@ void check_caller(const Workers& workers) {
     fail("DataParallel: its threads stayed in the parent when this process was forked; make it after the fork");
   if (thread_context.replica != nullptr)
     fail("DataParallel: cannot run inside the replica of another, on {}", thread_context.replica->device);
-  if (Trace::is_active())
-    fail("DataParallel: cannot be captured, since a graph is one thread's work on one GPU; use the module itself");
 }
 
 [[noreturn]] void rethrow_from(Device device, const std::exception_ptr& error) {
@@ -52,6 +49,13 @@ void check_caller(const Workers& workers) {
 }
 
 }  // namespace
+
+void ReplicaSet::refuse_capture() {
+  if (Trace::current() == nullptr) return;
+  fail(
+      "DataParallel: cannot be captured, since a graph is one thread's work on one GPU; set its `capture` option, or "
+      "use DistributedDataParallel");
+}
 
 struct ReplicaSet::Call {
   std::shared_ptr<Mirror> mirror;
@@ -70,6 +74,8 @@ ReplicaSet::ReplicaSet(const std::vector<Device>& device_list, parallel::DataPar
       workers_(devices.size()) {
   check_rules(Direction::scatter, options.scatter_rules);
   check_rules(Direction::gather, options.gather_rules);
+  for (std::size_t i = 0; options.capture && i < devices.size(); ++i)
+    replayed_.emplace_back(devices[i], *options.capture);
 }
 
 // NCCL has threads too, and a forked child cannot use CUDA.
@@ -93,6 +99,7 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
       std::equal(tensors.begin(), tensors.end(), listed_.begin(), listed_.end(), is_listed))
     return;
 
+  for (ReplayedCall& call : replayed_) call.forget();
   mirror_.reset();
   listed_.clear();
   std::vector<Tensor> sources;
@@ -151,7 +158,19 @@ std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> 
   return shards;
 }
 
+Value ReplicaSet::call_on(std::size_t index, const Value& input, const ReplayedCall::Body& body) {
+  return replayed_.empty() ? body(input) : replayed_[index](input, body);
+}
+
+std::int64_t ReplicaSet::replays() const {
+  const std::lock_guard lock(*mutex_);
+  std::int64_t count = 0;
+  for (const ReplayedCall& call : replayed_) count += call.replays();
+  return count;
+}
+
 void ReplicaSet::backward(Call& call, Backward& pass) {
+  if (!call.exchange) refuse_capture();
   check_caller(workers_);
   const std::lock_guard lock(*mutex_);
   Mirror& mirror = *call.mirror;
@@ -184,6 +203,8 @@ void ReplicaSet::backward(Call& call, Backward& pass) {
   for (const ReplicaGraph& graph : call.graphs) {
     for (const Tensor& leaf : graph.inputs) pass.give(input++, leaf.grad());
   }
+  // A recording serves only while the same gradients are present, and this makes every step start alike.
+  mirror.clear_gradients();
 }
 
 }  // namespace sheaf::detail

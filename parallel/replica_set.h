@@ -1,10 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 
 #include "parallel/mirror.h"
+#include "parallel/replayed_call.h"
 #include "parallel/workers.h"
 #include "sheaf/parallel/data_parallel.h"
 
@@ -29,6 +31,12 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   std::vector<Value> run(const nn::Module* module, std::vector<Value> shards,
                          const std::function<Value(Value, std::size_t)>& body, Exchange exchange = {});
 
+  /// Throws inside a captured step. Only a rank's set, which has one device, can be part of one.
+  static void refuse_capture();
+  /// On a worker: `body(input)`, replayed if the options say so.
+  Value call_on(std::size_t index, const Value& input, const ReplayedCall::Body& body);
+  std::int64_t replays() const;
+
   const std::vector<Device> devices;
   const parallel::DataParallelOptions options;
 
@@ -46,6 +54,8 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   std::shared_ptr<Mirror> mirror_;
   /// Every parameter and buffer as the module last listed them, ties included.
   std::vector<const TensorImpl*> listed_;
+  /// One for each device, or none.
+  std::deque<ReplayedCall> replayed_;
   Workers workers_;
 };
 

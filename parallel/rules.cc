@@ -56,7 +56,7 @@ void RuleBook::require_all_used() const {
   }
 }
 
-void Place::start(std::size_t rule) {
+void Spot::start(std::size_t rule) {
   book_->is_used_[rule] = 1;
   if (std::exchange(starts_rule_, true)) return;
   const parallel::Rule& started = book_->rules_[rule].rule;
@@ -66,8 +66,8 @@ void Place::start(std::size_t rule) {
   if (kind == Kind::at_depth) list_levels = RuleAccess::number(started);
 }
 
-Place Place::operator/(std::string_view name) const {
-  Place child;
+Spot Spot::operator/(std::string_view name) const {
+  Spot child;
   child.dim = dim;
   child.list_levels = list_levels;
   child.book_ = book_;
@@ -83,13 +83,13 @@ Place Place::operator/(std::string_view name) const {
   return child;
 }
 
-Place Place::below_list() const {
-  Place same = *this;
+Spot Spot::below_list() const {
+  Spot same = *this;
   same.list_levels = std::max(list_levels - 1, 0);
   return same;
 }
 
-int Place::axis_in(const Shape& shape) const {
+int Spot::axis_in(const Shape& shape) const {
   if (dim < -shape.size() || dim >= shape.size()) {
     fail("{}: {} has shape {}, so it has no axis {}; give this path a rule", name_of(book_->direction_), name(), shape,
          dim);
@@ -97,7 +97,7 @@ int Place::axis_in(const Shape& shape) const {
   return dim < 0 ? dim + shape.size() : dim;
 }
 
-std::string Place::name() const { return trail_.parent == nullptr ? "the value" : '"' + trail_.path() + '"'; }
+std::string Spot::name() const { return trail_.parent == nullptr ? "the value" : '"' + trail_.path() + '"'; }
 
 }  // namespace detail
 }  // namespace sheaf

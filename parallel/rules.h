@@ -28,9 +28,9 @@ void check_rules(Direction direction, const std::vector<parallel::PathRule>& rul
 class RuleBook;
 
 /// A node of a walk, with what holds there. It refers to its parent.
-class Place {
+class Spot {
  public:
-  Place operator/(std::string_view name) const;
+  Spot operator/(std::string_view name) const;
 
   /// For messages: the path in quotes, or "the value".
   std::string name() const;
@@ -42,8 +42,8 @@ class Place {
   bool has_rules_ahead() const { return starts_rule_ || has_rules_below(); }
   /// Null for the default. Never an axis or a depth, which are kept below.
   const parallel::Rule* rule() const { return rule_; }
-  /// The same place, for the positions of a List that counts as structure.
-  Place below_list() const;
+  /// The same spot, for the positions of a List that counts as structure.
+  Spot below_list() const;
 
   int dim = 0;
   /// How many more levels of Lists are structure.
@@ -71,16 +71,16 @@ class RuleBook {
  public:
   RuleBook(Direction direction, const std::vector<parallel::PathRule>& rules, int dim);
 
-  const Place& root() const { return root_; }
+  const Spot& root() const { return root_; }
   /// After a walk: a rule that it never met is most likely misspelled.
   void require_all_used() const;
 
  private:
-  friend Place;
+  friend Spot;
   Direction direction_;
   const std::vector<parallel::PathRule>& rules_;
   PoolVector<char> is_used_;
-  Place root_;
+  Spot root_;
 };
 
 }  // namespace sheaf::detail

@@ -11,27 +11,25 @@ namespace {
 
 using Kind = RuleAccess::Kind;
 
-bool has_kind(const Place& place, Kind kind) {
-  return place.rule() != nullptr && RuleAccess::kind(*place.rule()) == kind;
-}
+bool has_kind(const Spot& spot, Kind kind) { return spot.rule() != nullptr && RuleAccess::kind(*spot.rule()) == kind; }
 
 /// The number of rows, for a node that is split. Empty for one that is copied, and for structure.
-std::optional<std::int64_t> rows_of_node(const Value& value, const Place& place) {
-  if (place.rule() != nullptr) return std::nullopt;
-  if (value.is<List>() && place.list_levels == 0) return value.size();
+std::optional<std::int64_t> rows_of_node(const Value& value, const Spot& spot) {
+  if (spot.rule() != nullptr) return std::nullopt;
+  if (value.is<List>() && spot.list_levels == 0) return value.size();
   Shape shape;
   if (const auto* tensor = value.get_if<Tensor>()) shape = tensor->shape();
   if (const auto* td = value.get_if<TensorDict>()) shape = td->batch_size();
-  return shape.empty() ? std::nullopt : std::optional(shape[place.axis_in(shape)]);
+  return shape.empty() ? std::nullopt : std::optional(shape[spot.axis_in(shape)]);
 }
 
-/// Calls `visit(name, element, place)` on each element of a container.
+/// Calls `visit(name, element, spot)` on each element of a container.
 template <class Visit>
-void for_each_child(const Value& value, const Place& place, const Visit& visit) {
+void for_each_child(const Value& value, const Spot& spot, const Visit& visit) {
   if (const Dict* items = items_of(value)) {
-    for (const Item& item : *items) visit(item.key, item.value, place / item.key);
+    for (const Item& item : *items) visit(item.key, item.value, spot / item.key);
   } else if (const Sequence* elements = sequence_of(value)) {
-    const Place parent = value.is<List>() ? place.below_list() : place;
+    const Spot parent = value.is<List>() ? spot.below_list() : spot;
     for (std::size_t i = 0; i < elements->size(); ++i) {
       const std::string name = std::to_string(i);
       visit(name, (*elements)[i], parent / name);
@@ -42,18 +40,18 @@ void for_each_child(const Value& value, const Place& place, const Visit& visit) 
 /// Finds the one number of rows that everything shares.
 class RowCount {
  public:
-  void visit(const Value& value, const Place& place) {
-    if (has_kind(place, Kind::custom)) return;
-    const std::optional<std::int64_t> own = rows_of_node(value, place);
+  void visit(const Value& value, const Spot& spot) {
+    if (has_kind(spot, Kind::custom)) return;
+    const std::optional<std::int64_t> own = rows_of_node(value, spot);
     if (!own) {
-      for_each_child(value, place,
-                     [&](const std::string& /*name*/, const Value& child, const Place& below) { visit(child, below); });
+      for_each_child(value, spot,
+                     [&](const std::string& /*name*/, const Value& child, const Spot& below) { visit(child, below); });
     } else if (!rows) {
       rows = own;
-      first_ = place.name();
+      first_ = spot.name();
     } else if (*own != *rows) {
       fail("scatter: {} has {} rows but {} has {}; give a path that is not batch data a rule, such as copy()",
-           place.name(), *own, first_, *rows);
+           spot.name(), *own, first_, *rows);
     }
   }
 
@@ -68,14 +66,14 @@ class Scatter {
   Scatter(const std::vector<Device>& devices, const std::vector<std::int64_t>& sizes)
       : devices_(devices), sizes_(sizes) {}
 
-  std::vector<Value> run(const Value& value, const Place& place) const {
-    if (has_kind(place, Kind::custom)) return moved(custom(value, place));
-    if (rows_of_node(value, place)) {
-      if (const auto* td = value.get_if<TensorDict>()) return split_tensordict(*td, place);
-      return moved(value.is<List>() ? split_list(*value.get_if<List>()) : split_tensor(value, place));
+  std::vector<Value> run(const Value& value, const Spot& spot) const {
+    if (has_kind(spot, Kind::custom)) return moved(custom(value, spot));
+    if (rows_of_node(value, spot)) {
+      if (const auto* td = value.get_if<TensorDict>()) return split_tensordict(*td, spot);
+      return moved(value.is<List>() ? split_list(*value.get_if<List>()) : split_tensor(value, spot));
     }
     if (items_of(value) == nullptr && sequence_of(value) == nullptr) return moved(std::vector(sizes_.size(), value));
-    return by_element(value, place);
+    return by_element(value, spot);
   }
 
  private:
@@ -85,17 +83,17 @@ class Scatter {
     return shards;
   }
 
-  std::vector<Value> custom(const Value& value, const Place& place) const {
+  std::vector<Value> custom(const Value& value, const Spot& spot) const {
     std::vector<Value> shards =
-        RuleAccess::scatter(*place.rule())({value, {devices_.begin(), devices_.begin() + std::ssize(sizes_)}, sizes_});
+        RuleAccess::scatter(*spot.rule())({value, {devices_.begin(), devices_.begin() + std::ssize(sizes_)}, sizes_});
     if (shards.size() != sizes_.size())
-      fail("scatter: the rule for {} gave {} shards for {} devices", place.name(), shards.size(), sizes_.size());
+      fail("scatter: the rule for {} gave {} shards for {} devices", spot.name(), shards.size(), sizes_.size());
     return shards;
   }
 
-  std::vector<Value> split_tensor(const Tensor& x, const Place& place) const {
+  std::vector<Value> split_tensor(const Tensor& x, const Spot& spot) const {
     if (sizes_.size() == 1) return {Value(x)};
-    const std::vector<Tensor> pieces = split_with_sizes(x, sizes_, place.axis_in(x.shape()));
+    const std::vector<Tensor> pieces = split_with_sizes(x, sizes_, spot.axis_in(x.shape()));
     return {pieces.begin(), pieces.end()};
   }
 
@@ -110,13 +108,13 @@ class Scatter {
   }
 
   /// Entries that have rules of their own go separately, and must still fit each shard's batch size.
-  std::vector<Value> split_tensordict(const TensorDict& td, const Place& place) const {
-    const int axis = place.axis_in(td.batch_size());
+  std::vector<Value> split_tensordict(const TensorDict& td, const Spot& spot) const {
+    const int axis = spot.axis_in(td.batch_size());
     std::vector<TensorDict> pieces = sizes_.size() == 1 ? std::vector{td} : td.split_with_sizes(sizes_, axis);
     for (const auto& [name, value] : entries_of(td)) {
-      Place below = place / name;
+      Spot below = spot / name;
       if (!below.has_rules_ahead()) continue;
-      if (below.dim == place.dim) below.dim = axis;
+      if (below.dim == spot.dim) below.dim = axis;
       RowCount count;
       count.visit(value, below);
       if (count.rows && *count.rows != td.batch_size()[axis]) {
@@ -130,11 +128,11 @@ class Scatter {
     return shards;
   }
 
-  std::vector<Value> by_element(const Value& value, const Place& place) const {
+  std::vector<Value> by_element(const Value& value, const Spot& spot) const {
     const bool has_names = items_of(value) != nullptr;
     std::vector<Dict> dicts(sizes_.size());
     std::vector<std::vector<Value>> sequences(sizes_.size());
-    for_each_child(value, place, [&](const std::string& name, const Value& child, const Place& below) {
+    for_each_child(value, spot, [&](const std::string& name, const Value& child, const Spot& below) {
       std::vector<Value> pieces = run(child, below);
       for (std::size_t i = 0; i < pieces.size(); ++i) {
         has_names ? dicts[i].set(name, std::move(pieces[i])) : sequences[i].push_back(std::move(pieces[i]));

@@ -41,7 +41,11 @@ Saved::Saved(const Tensor& tensor) {
 }
 
 const Tensor& Backward::unpack(const Saved& saved) const {
-  if (saved.tensor_.defined() && impl(saved.tensor_).storage->version() != saved.version_) {
+  if (!saved.tensor_.defined()) return saved.tensor_;
+  const Storage* storage = impl(saved.tensor_).storage.get();
+  const VersionShifts* shifts = thread_context.shifts;
+  const std::uint64_t shift = shifts != nullptr && shifts->contains(storage) ? shifts->at(storage) : 0;
+  if (storage->version() != saved.version_ + shift) {
     fail(
         "backward: a tensor of shape {} that {} saved for its gradient has been changed in place since; change a "
         "clone(), or change it after backward",

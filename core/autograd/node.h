@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <unordered_map>
 
 #include "core/autograd/leaf.h"
 #include "core/tensor/impl.h"
@@ -62,6 +63,10 @@ struct SavedOperand {
   Scalar number;
   Saved tensor;
 };
+
+/// For a backward pass whose forward pass has been replayed since it saved its tensors: by how much each storage's
+/// version had moved on when the last replay ended.
+struct VersionShifts : std::unordered_map<const Storage*, std::uint64_t> {};
 
 /// What a gradient rule works with. Rules run without recording.
 class Backward {

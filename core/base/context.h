@@ -12,10 +12,12 @@ namespace sheaf::detail {
 
 // These belong to higher floors. Here they are only passed along.
 class Job;
+class Peers;
 class StreamScope;
 struct Replica;
 struct Storage;
 struct TensorImpl;
+struct VersionShifts;
 
 /// Sees what a thread does. A thread's observers form a chain from the innermost outwards, and the process's comes
 /// last.
@@ -36,6 +38,8 @@ class Observer {
   virtual void on_history(const TensorImpl& /*tensor*/) {}
   /// The user has asked for a GPU's stream, and may queue work there that is no job.
   virtual void on_stream() {}
+  /// The thread is about to meet other processes.
+  virtual void on_peers(const std::shared_ptr<Peers>& /*peers*/) {}
 
   Observer* next() const;
 
@@ -67,6 +71,7 @@ struct ThreadContext {
   /// The innermost of each.
   const StreamScope* streams = nullptr;
   Observer* observer = nullptr;
+  const VersionShifts* shifts = nullptr;
   Site site;
 };
 

@@ -7,6 +7,8 @@
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "core/jobs/kinds.h"
 #include "sheaf/runtime.h"
@@ -61,6 +63,21 @@ std::unique_ptr<Graph> build_graph(Device device, std::span<const GraphNode> nod
                                    const std::function<void(std::size_t)>& queue);
 /// Finds out what a first product of this kind would, since a capture cannot.
 void prepare_on_gpu(const Gemm& job);
+
+/// The other processes that a thread works with, as a captured step sees them.
+class Peers {
+ public:
+  virtual void run(const Collective& job) = 0;
+  /// Returns what `own` gave in each process. If it throws in any, all throw.
+  virtual std::vector<std::string> vote(const std::function<std::string()>& own) = 0;
+  /// How often they have met. It is the same in all, so it can name what they did together.
+  virtual std::uint64_t meetings() const = 0;
+  /// Puts the timeout on the collectives in a graph that has just been launched.
+  virtual void follow_graph() = 0;
+
+ protected:
+  ~Peers() = default;
+};
 
 /// A moment in a device's work.
 class Stamp {

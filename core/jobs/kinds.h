@@ -20,10 +20,12 @@
 #define SHEAF_JOBS(X)                                                                                               \
   X(Map) X(MapList) X(Fused) X(RowWise) X(Iota) X(Reduce) X(ListNorm) X(Gemm) X(RowCopies) X(Indexed) X(Bounds)     \
   X(Nonzero) X(Unravel) X(Sort) X(Search) X(Random) X(Cumsum) X(Cumprod) X(Gae) X(ExtractScale) X(ExtractScaleGrad) \
-  X(Adam) X(Chain) X(Sums) X(Transfer) X(Lend) X(Wait) X(Replay)
+  X(Adam) X(Chain) X(Sums) X(Transfer) X(Collective) X(Lend) X(Wait) X(Replay)
 // clang-format on
 
 namespace sheaf::detail {
+
+class Peers;
 
 namespace scalar_math {
 extern const MapTraits map_traits[];
@@ -555,6 +557,27 @@ struct Transfer {
   /// The host's side is pinned, and is kept until the copy is done. Otherwise it is done with on return, and a copy to
   /// the host counts as a Wait.
   bool is_queued;
+};
+
+/// An all-reduce or a broadcast among processes, in place on a contiguous tensor. Its `peers` run it.
+struct Collective {
+  const char* name() const { return root < 0 ? "all_reduce" : "broadcast"; }
+  void list(auto& range) const {
+    range(Use::update, buffer, dtype, count);
+    range(Use::update, turn, DType::u8, 1);
+  }
+
+  Device device;
+  Peers* peers;
+  /// All collectives claim to change the byte at `turn`, so that no pass changes their order, which all ranks share.
+  Address buffer, turn;
+  DType dtype;
+  std::int64_t count;
+  /// -1 for an all-reduce, whose `op` is a sum, a maximum or a minimum.
+  int root;
+  ReduceOp op;
+  /// A plain one only starts, and its caller waits for it later. In a replay there is no such caller.
+  bool is_replayed = false;
 };
 
 /// Says that code outside the back ends is about to use a tensor: the host, a user's kernel, MPI or NCCL. There is

@@ -32,6 +32,8 @@ void cpu::run(const Wait& /*job*/) {}
 void cpu::run(const Transfer& /*job*/) {}
 void cpu::run(const Sums& /*job*/) {}
 
+void cpu::run(const Collective& job) { job.peers->run(job); }
+
 void cpu::run(const Replay& job) {
   // Unlike other jobs, one that is refused may have changed something by then.
   for (const Range& range : job.ranges) {

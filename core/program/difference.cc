@@ -42,6 +42,7 @@ struct Signature {
     if constexpr (requires { job.descending; }) add_integers({job.rows, job.descending});
     if constexpr (requires { job.low; }) add_integers({job.low, static_cast<std::int64_t>(job.count)});
     if constexpr (requires { job.starts_at_end; }) add_integers({job.starts_at_end});
+    if constexpr (requires { job.root; }) add_integers({job.root, static_cast<std::int64_t>(job.op)});
     if constexpr (requires { job.allows_tf32; }) layout.push_back(job.allows_tf32);
     if constexpr (requires { job.gamma; }) numbers.insert(numbers.end(), {job.gamma, job.lambda});
     if constexpr (requires { job.rule; }) add_rule(job.rule);

@@ -44,11 +44,18 @@ void spoil_history(const Tensor& tensor) {
 
 }  // namespace
 
-StepRecording::StepRecording(Device device, const TensorDict& td, const CaptureOptions& options)
-    : device_(device), options_(options), is_grad_enabled_(is_grad_enabled()), form_(td), trace_(device) {}
+StepRecording::StepRecording(Device device, const TensorDict& td, const CaptureOptions& options,
+                             std::shared_ptr<Peers>& peers)
+    : device_(device),
+      options_(options),
+      peers_(peers),
+      is_grad_enabled_(is_grad_enabled()),
+      form_(td),
+      trace_(device, peers) {}
 
 bool StepRecording::serves(const TensorDict& td) const {
-  return is_grad_enabled_ == is_grad_enabled() && are_alike(form_, td, Likeness::form) && trace_.applies_now();
+  return claim.expired() && is_grad_enabled_ == is_grad_enabled() && are_alike(form_, td, Likeness::form) &&
+         trace_.applies_now();
 }
 
 void StepRecording::check_aliases(const TensorDict& td) const {
@@ -81,7 +88,7 @@ std::string StepRecording::run(const Function& function, TensorDict& td) {
   for (std::size_t i = 0; i < given.size(); ++i) copy_with(copier, inputs_[i], given[i]);
   copier.flush();
   if (is_replay) {
-    submit(Replay{device_, graph_.get(), trace_.ranges()});
+    launch(trace_.ranges());
     trace_.repeat_effects();
     deliver(given, td);
     return {};
@@ -112,7 +119,7 @@ std::string StepRecording::run(const Function& function, TensorDict& td) {
 }
 
 std::string StepRecording::call(const Function& function, Recorder& recorder) {
-  trace_ = Trace(device_);
+  trace_ = Trace(device_, peers_);
   for (const Tensor& input : inputs_) {
     trace_.note_input(impl(input));
     recorder.on_new(*impl(input).storage);
@@ -158,13 +165,18 @@ std::string StepRecording::call_in_capture(const Function& function, Recorder& r
       }
     });
     // Its jobs have only just been submitted one by one, and have marked their writes.
-    submit(Replay{device_, graph_.get(), {}});
+    launch({});
   } catch (const Error&) {
     trace_.retract_gradients();
     throw;
   }
   if (error) std::rethrow_exception(error);
   return flaw;
+}
+
+void StepRecording::launch(std::span<const Range> marked) const {
+  submit(Replay{device_, graph_.get(), marked});
+  if (peers_ && device_.is_cuda()) peers_->follow_graph();
 }
 
 void StepRecording::prepare_replays(const Recorder& recorder) {

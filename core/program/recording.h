@@ -17,8 +17,8 @@ class StepRecording {
  public:
   using Function = std::function<void(TensorDict&)>;
 
-  /// For inputs like `td`.
-  StepRecording(Device device, const TensorDict& td, const CaptureOptions& options);
+  /// For inputs like `td`. It puts any other processes that the function meets in `peers`, which must outlive it.
+  StepRecording(Device device, const TensorDict& td, const CaptureOptions& options, std::shared_ptr<Peers>& peers);
 
   bool is_stale() const { return trace_.is_stale(); }
   bool serves(const TensorDict& td) const;
@@ -30,17 +30,28 @@ class StepRecording {
   bool is_recorded() const { return runs_ > 1; }
   const TensorDict& form() const { return form_; }
   const CapturePlan& plan() const { return plan_; }
+  /// The memory that a step uses and that outlives it.
+  std::span<const Range> ranges() const { return trace_.ranges(); }
+
+  /// Its name among ranks: how often they had met by the end of its first run.
+  std::uint64_t number = 0;
+  /// What the function's last run left behind for its caller, and which each replay fills again.
+  std::shared_ptr<void> leftovers;
+  /// While this lives, someone still needs the values that the last step left there, and the recording serves no call.
+  std::weak_ptr<void> claim;
 
  private:
   using Tensors = PoolVector<Tensor>;
 
   std::string call(const Function& function, Recorder& recorder);
   std::string call_in_capture(const Function& function, Recorder& recorder);
+  void launch(std::span<const Range> marked) const;
   void prepare_replays(const Recorder& recorder);
   void deliver(const Tensors& given, TensorDict& td) const;
 
   Device device_;
   CaptureOptions options_;
+  std::shared_ptr<Peers>& peers_;
   bool is_grad_enabled_;
   /// How often the function has run, and the jobs of the last time.
   int runs_ = 0;

@@ -41,6 +41,7 @@ Task::Task(const Job& job) : label(job.name), job_(std::make_unique<AnyJob>()) {
     if constexpr (requires { own.slots; }) items_ = keep_copy(own.slots);
     if constexpr (requires { own.lines; }) items_ = keep_copy(own.lines);
     if constexpr (requires { own.copies; }) items_ = keep_copy(own.copies);
+    if constexpr (requires { own.is_replayed; }) own.is_replayed = true;
   });
   for (Address* address : addresses_in(*this)) *address = {address->data, nullptr, nullptr};
   measure();
@@ -62,7 +63,7 @@ bool Task::may_refuse() const {
   if (const auto* copies = as<RowCopies>()) return copies->positions.data != nullptr;
   if (const auto* draw = as<Random>()) return draw->stored_count.data != nullptr;
   if (const auto* rows = as<RowWise>()) return rows->caller != nullptr;
-  return as<Bounds>() != nullptr || as<Indexed>() != nullptr;
+  return as<Bounds>() != nullptr || as<Indexed>() != nullptr || as<Collective>() != nullptr;
 }
 
 void Task::run() const {

@@ -61,7 +61,7 @@ class Task {
   void measure();
   /// Replaces each of its addresses.
   void relocate(const std::function<Place(Place)>& moved);
-  /// Whether it checks values, and so matters even if nothing reads its results.
+  /// Whether it checks values or meets other ranks, and so matters even if nothing reads its results.
   bool may_refuse() const;
   /// Unseen by observers, and with no marks.
   void run() const;

@@ -30,10 +30,16 @@ std::string replaces(const Shape& shape) {
 
 }  // namespace
 
-bool Trace::is_active() {
-  const Observer* observer = thread_context.observer;
-  while (observer != nullptr && dynamic_cast<const Trace*>(observer) == nullptr) observer = observer->outer;
-  return observer != nullptr;
+Trace::Trace(Device device, std::shared_ptr<Peers>& peers) : device_(device), peers_(&peers) {
+  static constinit std::atomic<std::uint64_t> made = 0;
+  serial_ = ++made;
+}
+
+const Trace* Trace::current() {
+  for (const Observer* observer = thread_context.observer; observer != nullptr; observer = observer->outer) {
+    if (const auto* trace = dynamic_cast<const Trace*>(observer)) return trace;
+  }
+  return nullptr;
 }
 
 Trace::LeafState Trace::state_of(const TensorImpl& leaf) { return {leaf.requires_grad, leaf.leaf->has_grad}; }

@@ -17,15 +17,19 @@ namespace sheaf::detail {
 
 class Trace final : public Observer {
  public:
-  explicit Trace(Device device) : device_(device) {}
-  /// Whether one follows this thread.
-  static bool is_active();
+  /// It puts any other processes that the run meets in `peers`.
+  Trace(Device device, std::shared_ptr<Peers>& peers);
+  /// The one that follows this thread, or null.
+  static const Trace* current();
+  /// Tells its run from every other.
+  std::uint64_t serial() const { return serial_; }
 
   void on_job(const Job& job) override;
   void on_new(Storage& storage) override;
   void on_look(TensorImpl& tensor) override;
   void on_flag(const std::shared_ptr<const std::atomic<bool>>& flag) override;
   void on_history(const TensorImpl& tensor) override;
+  void on_peers(const std::shared_ptr<Peers>& peers) override { *peers_ = peers; }
   /// The function's copy of an input, which is its own for one run only.
   void note_input(const TensorImpl& tensor) { memory_of(tensor.address()).is_input = true; }
   /// The tensors from outside that the run has given a history. Call this before `finish`.
@@ -91,6 +95,8 @@ class Trace final : public Observer {
   std::string flaw_of(const Memory& memory) const;
 
   Device device_;
+  std::shared_ptr<Peers>* peers_;
+  std::uint64_t serial_;
   std::vector<Memory> memories_;
   /// Places in those two lists. An address may be used again, and then leads to its latest owner.
   std::unordered_map<const Storage*, std::size_t> memory_at_;

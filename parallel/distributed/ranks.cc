@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/base/axes.h"
+#include "core/program/trace.h"
 #include "core/tensordict/tree.h"
 #include "nn/modules/walk.h"
 #include "parallel/distributed/gradient_exchange.h"
@@ -69,13 +70,13 @@ void take_first_ranks(World& world, const std::vector<Tensor>& tensors) {
 }
 
 /// Changes whenever `x` does, or is moved.
-using Stamp = std::pair<const void*, std::uint64_t>;
+using Version = std::pair<const void*, std::uint64_t>;
 
-std::vector<Stamp> stamps_of(const std::vector<Tensor>& tensors) {
-  std::vector<Stamp> stamps;
-  stamps.reserve(tensors.size());
-  for (const Tensor& x : tensors) stamps.emplace_back(impl(x).data, impl(x).storage->version());
-  return stamps;
+std::vector<Version> versions_of(const std::vector<Tensor>& tensors) {
+  std::vector<Version> versions;
+  versions.reserve(tensors.size());
+  for (const Tensor& x : tensors) versions.emplace_back(impl(x).data, impl(x).storage->version());
+  return versions;
 }
 
 }  // namespace
@@ -86,13 +87,18 @@ struct Ranks::State {
   std::shared_ptr<ReplicaSet> replica = {};
   /// Tells this module from others in the group, once the ranks have agreed on it.
   std::uint64_t number = 0;
-  /// The buffers' stamps when they last were the same on all ranks.
-  std::vector<Stamp> stamps = {};
+  /// The buffers' versions when they last were the same on all ranks.
+  std::vector<Version> versions = {};
+  /// The run of a captured step in which they last were.
+  std::uint64_t last_trace = 0;
 
   /// Checks that the ranks have the same module. Returns the buffers that any has changed.
   std::vector<Tensor> agree_on(const nn::Module& module, const std::string& when) {
     const std::vector<Tensor> buffers = module.buffers();
     World& world = WorldAccess::world_of(group);
+    // A replay cannot tell which buffers have changed between steps, so it sends them all.
+    const Trace* trace = Trace::current();
+    if (trace != nullptr && std::exchange(last_trace, trace->serial()) != trace->serial()) versions.clear();
     std::optional<Device> device;
     // The whole description travels only when the short one differs.
     std::string lines;
@@ -105,9 +111,9 @@ struct Ranks::State {
       });
       lines = describe_tensors(module);
       std::string note = fmt::format("{} {}:", std::hash<std::string>()(lines), options.bucket_bytes);
-      const std::vector<Stamp> now = stamps_of(buffers);
+      const std::vector<Version> now = versions_of(buffers);
       for (std::size_t i = 0; i < now.size(); ++i)
-        note += i < stamps.size() && now[i] == stamps[i] && !impl(buffers[i]).storage->is_exposed() ? '0' : '1';
+        note += i < versions.size() && now[i] == versions[i] && !impl(buffers[i]).storage->is_exposed() ? '0' : '1';
       return note;
     });
     const std::size_t flags = notes[0].find(':') + 1;
@@ -144,7 +150,7 @@ void Ranks::align(const nn::Module& module) const {
   state_->agree_on(module, "DistributedDataParallel's constructor");
   take_first_ranks(world, module.parameters());
   take_first_ranks(world, module.buffers());
-  state_->stamps = stamps_of(module.buffers());
+  state_->versions = versions_of(module.buffers());
 }
 
 Value Ranks::run(const nn::Module& module, const Value& input, const std::function<Value(const Value&)>& body) const {
@@ -156,7 +162,7 @@ Value Ranks::run(const nn::Module& module, const Value& input, const std::functi
   const std::uint64_t call = world.next_number();
   if (!changed.empty() && state_->options.broadcast_buffers) {
     take_first_ranks(world, changed);
-    state_->stamps = stamps_of(module.buffers());
+    state_->versions = versions_of(module.buffers());
   }
 
   // The weight is known only after the roll call, and the backward pass needs it later still.

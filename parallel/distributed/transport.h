@@ -40,6 +40,11 @@ class GpuCollectives : public Collectives {
  public:
   /// Makes the device's later work wait for all that was started.
   virtual void join() = 0;
+  /// Puts the timeout on the device's work so far. In a capture, collectives become part of the graph instead of
+  /// starting, so this follows each launch of it.
+  virtual void follow_graph() = 0;
+  /// Throws if a collective has failed.
+  virtual void require_health() = 0;
 };
 
 /// Bytes that tell this GPU from every other, whatever number a process gives it. Without NCCL, throws.

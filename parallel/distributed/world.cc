@@ -4,7 +4,9 @@
 #include <thread>
 
 #include "core/base/fail.h"
+#include "core/jobs/submit.h"
 #include "core/kernels/convert.h"
+#include "core/tensor/impl.h"
 #include "sheaf/ops.h"
 #include "sheaf/runtime.h"
 
@@ -49,6 +51,7 @@ bool World::leave() noexcept {
 std::unique_lock<std::recursive_mutex> World::enter(const char* op) {
   std::unique_lock lock(*mutex_);
   if (!failure_.empty()) fail("{}: the group is broken, so restart the job; the cause was: {}", op, failure_);
+  if (size() > 1) notify(&Observer::on_peers, shared_from_this());
   return lock;
 }
 
@@ -92,6 +95,7 @@ std::vector<std::string> World::roll_call(const std::string& op, const std::func
     own_error = std::current_exception();
   }
   transport_->send_to_others(own);
+  ++meetings_;
 
   const auto has_heard_all = [&] {
     for (int other = 0; other < size(); ++other) {
@@ -163,18 +167,55 @@ void World::connect_gpus() {
 
 void World::start_all_reduce(const Tensor& buffer, parallel::ReduceOp op) {
   if (size() == 1 || buffer.numel() == 0) return;
-  has_started_collectives_ = true;
-  if (buffer.device().is_cuda()) return gpu_->start_all_reduce(buffer, op);
-  const Tensor wide = to(buffer, compute_type(buffer.dtype()));
+  const Tensor wide = buffer.device().is_cuda() ? buffer : to(buffer, compute_type(buffer.dtype()));
   if (!wide.is_same(buffer)) widened_.emplace_back(buffer, wide);
-  transport_->start_all_reduce(wide, op);
-  transport_->is_idle();
+  const bool is_max = op == parallel::ReduceOp::max, is_min = op == parallel::ReduceOp::min;
+  submit_collective(wide, -1, is_max ? ReduceOp::max : (is_min ? ReduceOp::min : ReduceOp::sum));
 }
 
 void World::start_broadcast(const Tensor& buffer, int root) {
-  if (size() == 1 || buffer.numel() == 0) return;
+  if (size() > 1 && buffer.numel() > 0) submit_collective(buffer, root, {});
+}
+
+void World::submit_collective(const Tensor& buffer, int root, ReduceOp op) {
+  const TensorImpl& own = impl(buffer);
+  auto turn = std::ranges::find(turns_, own.device, &Tensor::device);
+  if (turn == turns_.end()) turn = turns_.insert(turn, allocate({}, DType::u8, own.device));
   has_started_collectives_ = true;
-  buffer.device().is_cuda() ? gpu_->start_broadcast(buffer, root) : transport_->start_broadcast(buffer, root);
+  submit(Collective{own.device, this, own.address(), impl(*turn).address(), own.dtype, own.numel, root, op});
+}
+
+void World::run(const Collective& job) {
+  // The job is all that an observer needs to see.
+  const Override unseen(thread_context.observer, nullptr);
+  const std::lock_guard lock(*mutex_);
+  // A replay on the CPU can stop at a bad index. That rank's next collective must not be taken for this one.
+  const bool waits = job.is_replayed && job.device.is_cpu();
+  const std::string op = waits ? fmt::format("a replay's {}", job.name()) : "";
+  if (waits) roll_call(op, [] { return ""; });
+
+  const Tensor buffer = place_in(job.buffer.data, job.is_replayed ? nullptr : job.buffer.storage->hold(), {job.count},
+                                 job.dtype, job.device);
+  Collectives& carrier = job.device.is_cuda() ? static_cast<Collectives&>(*gpu_) : *transport_;
+  using Op = parallel::ReduceOp;
+  const Op combine = job.op == ReduceOp::max ? Op::max : (job.op == ReduceOp::min ? Op::min : Op::sum);
+  job.root < 0 ? carrier.start_all_reduce(buffer, combine) : carrier.start_broadcast(buffer, job.root);
+  if (job.device.is_cpu()) transport_->is_idle();
+  if (!waits) return;
+  has_started_collectives_ = true;
+  finish(op);
+}
+
+std::vector<std::string> World::vote(const std::function<std::string()>& own) {
+  const auto lock = enter("CapturedStep");
+  return roll_call("CapturedStep", [&] {
+    if (gpu_) gpu_->require_health();
+    return own();
+  });
+}
+
+void World::follow_graph() {
+  if (gpu_) gpu_->follow_graph();
 }
 
 void World::finish(const std::string& op) {

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/jobs/backend.h"
 #include "parallel/distributed/transport.h"
 
 namespace sheaf::detail {
@@ -11,7 +12,7 @@ namespace sheaf::detail {
 ///
 /// Every collective call has a roll call, in which each rank tells each other what it is doing, or why it cannot. So a
 /// rank that disagrees, fails, exits or stalls is named, where a bare collective would just never finish.
-class World {
+class World final : public Peers, public std::enable_shared_from_this<World> {
  public:
   /// A null transport makes a world of one.
   World(std::unique_ptr<Transport> transport, const parallel::ProcessGroupOptions& options);
@@ -46,7 +47,13 @@ class World {
   /// Tells the others that this rank is gone. False if the group was broken.
   bool leave() noexcept;
 
+  void run(const Collective& job) override;
+  std::vector<std::string> vote(const std::function<std::string()>& own) override;
+  std::uint64_t meetings() const override { return meetings_; }
+  void follow_graph() override;
+
  private:
+  void submit_collective(const Tensor& buffer, int root, ReduceOp op);
   /// Polls until `is_done`. At the timeout it breaks the group, with what `missing` says.
   void await(const std::string& op, const std::function<bool()>& is_done, const std::function<std::string()>& missing);
   [[noreturn]] void give_up(const std::string& op, const std::string& reason);
@@ -59,7 +66,9 @@ class World {
   /// Why the group is broken, if it is.
   std::string failure_;
   bool has_started_collectives_ = false;
-  std::uint64_t numbers_ = 0;
+  std::uint64_t numbers_ = 0, meetings_ = 0;
+  /// Collective::turn, for each device.
+  std::vector<Tensor> turns_;
   /// Half-precision host tensors, and the f32 copies that travel for them.
   std::vector<std::pair<Tensor, Tensor>> widened_;
 };

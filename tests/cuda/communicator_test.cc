@@ -105,6 +105,20 @@ TEST_F(NcclOnOneGpu, ARankRunsEachCollective) {
   }
 }
 
+TEST_F(NcclOnOneGpu, ARanksCollectiveBecomesPartOfAGraph) {
+  const auto rank =
+      detail::make_nccl_rank(device(), 0, 1, std::chrono::seconds(20), [](const std::string& id) { return id; });
+  const Tensor x = ones({3}, here());
+  CapturedStep step(device(), [&](TensorDict&) {
+    gpu::current_stream(device());  // With no group, the collective is no job, so this keeps the graph as it stands.
+    rank->start_all_reduce(x.mul_(2), parallel::ReduceOp::sum);
+    rank->join();
+  });
+  for (int i = 0; i < 4; ++i) step(), rank->follow_graph();
+  EXPECT_EQ(step.replays(), 3);
+  EXPECT_TRUE(has_values(x, {16, 16, 16}));
+}
+
 // In place, one rank has nothing to move.
 TEST_F(NcclOnOneGpu, AnAllReduceMovesData) {
   const auto& nccl = detail::cu::Nccl::get();

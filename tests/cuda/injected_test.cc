@@ -3,6 +3,7 @@
 #include <sheaf/gpu.h>
 
 #include <cstdlib>
+#include <latch>
 #include <thread>
 
 #include "cuda/handles.h"
@@ -201,6 +202,23 @@ TEST_F(InjectedNccl, EveryRankOfAGroupSeesAFailure) {
         },
         2);
   }
+}
+
+TEST_F(InjectedNccl, AReplayThatHangsEndsAtTheTimeout) {
+  std::latch is_replaying(2), is_injected(1);
+  run_ranks(
+      {devices()[0], devices()[1]},
+      [&](const parallel::ProcessGroup& group) {
+        const Tensor x = ones({2}, {.device = group.device()});
+        CapturedStep step(group.device(), [&](TensorDict& td) { td.set("sum", group.all_reduce(x)); });
+        for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_values(step()["sum"], {2, 2}));
+        is_replaying.arrive_and_wait();
+        if (group.rank() == 0) inject(Failure::nccl_hang), is_injected.count_down();
+        is_injected.wait();
+        EXPECT_REFUSED(step()["sum"].cpu(), "NCCL", "not done after 2 s");
+        EXPECT_REFUSED(step(), "restart the job");
+      },
+      2);
 }
 
 #endif

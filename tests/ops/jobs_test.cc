@@ -195,9 +195,11 @@ TEST_P(Jobs, KeepToTheirRangesOverTheWholeTable) {
   }
   check("other work", [] { return other_work(device()); });
 
-  // A replay runs jobs that have been held to their word already, some of them joined into one.
+  // A replay runs jobs that have been held to their word already, some of them joined into one. A collective
+  // needs other ranks.
   const auto is_excused = [](const std::string& kind) {
-    return kind == "Replay" || kind == "Chain" || kind == "Sums" || (kind == "Transfer" && device().is_cpu());
+    return kind == "Replay" || kind == "Chain" || kind == "Sums" || kind == "Collective" ||
+           (kind == "Transfer" && device().is_cpu());
   };
 #define SHEAF_EXPECT_SEEN(Kind) EXPECT_TRUE(is_excused(#Kind) || kinds.contains(typeid(JobOf<Kind>).name())) << #Kind;
   SHEAF_JOBS(SHEAF_EXPECT_SEEN)

@@ -4,7 +4,7 @@ foreach(helper rank_scenarios thread_ranks)
   sheaf_warnings(${helper})
 endforeach()
 
-sheaf_test(parallel data_parallel_test.cc fork_test.cc ranks_test.cc scatter_gather_test.cc)
+sheaf_test(parallel data_parallel_test.cc fork_test.cc ranks_test.cc replayed_replicas_test.cc scatter_gather_test.cc)
 target_link_libraries(parallel_test PRIVATE rank_scenarios thread_ranks)
 if(SHEAF_GPU_BACK_END STREQUAL "simulated")
   add_test(NAME Parallel.OnTheEarlySchedule COMMAND parallel_test --gtest_filter=*/cuda)

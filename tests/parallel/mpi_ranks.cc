@@ -23,6 +23,10 @@ TEST(Mpi, HasSeveralRanksOnThisMachine) {
 TEST(Mpi, CollectivesCarryAnyValue) { collectives_carry_any_value(mpi::world(on_host)); }
 TEST(Mpi, TrainingMatchesOneProcess) { training_matches_one_process(mpi::world(on_host)); }
 TEST(Mpi, UnusedParametersBuffersAndEmptyRanks) { unused_parameters_buffers_and_empty_ranks(mpi::world(on_host)); }
+TEST(Mpi, ACapturedStepMatchesPlainCalls) { a_captured_step_matches_plain_calls(mpi::world(on_host)); }
+TEST(Mpi, ARefusalInACapturedStepReachesEveryRank) {
+  a_refusal_in_a_captured_step_reaches_every_rank(mpi::world(on_host));
+}
 TEST(Mpi, DisagreementsAreNamed) { disagreements_are_named(mpi::world(on_host)); }
 TEST(Mpi, AFailureReachesEveryRank) { a_failure_reaches_every_rank(mpi::world(on_host)); }
 

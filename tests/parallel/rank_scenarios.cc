@@ -1,5 +1,6 @@
 #include "tests/parallel/rank_scenarios.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/support/testing.h"
@@ -156,6 +157,71 @@ void unused_parameters_buffers_and_empty_ranks(const ProcessGroup& group) {
 
   const NoGrad no_grad;
   for (int call = 0; call < group.rank(); ++call) EXPECT_TRUE(has_values(shared(rows(group, 1, 1)), {6}));
+}
+
+void a_captured_step_matches_plain_calls(const ProcessGroup& group) {
+  struct Learner {
+    explicit Learner(const ProcessGroup& ranks) : group(ranks) {}
+    void operator()(TensorDict& td) {
+      const Tensor loss = square(shared(td["x"]).as<Tensor>()).mean() + shared(-td["x"]).as<Tensor>().mean();
+      adam.zero_grad();
+      loss.backward();
+      adam.step();
+      td.set("worst", group.all_reduce(loss.detach(), ReduceOp::max));
+    }
+    nn::Sequential make_network() const {
+      const nn::Sequential made{normalizer, nn::Linear(2, 16), nn::Tanh(), nn::Linear(16, 1)};
+      const Generator generator(0);
+      for (const Tensor& parameter : made.parameters()) nn::init::normal_(parameter, 0, 0.3, generator);
+      made.to(group.device());
+      return made;
+    }
+
+    ProcessGroup group;
+    nn::RunningNorm normalizer{2};
+    nn::Sequential network = make_network();
+    DistributedDataParallel<nn::Sequential> shared{network, group, {.bucket_bytes = 100}};
+    optim::Adam adam{network.parameters(), {.lr = 0.01}};
+  } plain(group), replayed(group);
+  int runs = 0;
+  CapturedStep step(group.device(), [&](TensorDict& td) { ++runs, replayed(td); }, {.replay_on_cpu = true});
+
+  const Generator generator(static_cast<std::uint64_t>(group.rank()), group.device());
+  for (int i = 0; i < 24; ++i) {
+    // Only rank 1's rows change, and with them the weight of every rank.
+    const Tensor x = randn({group.rank() == 1 ? 2 + i % 2 : 5, 2}, {.generator = generator});
+    if (i % 7 == 6) plain.normalizer.update(x), replayed.normalizer.update(x);
+    TensorDict expected = {{"x", x}};
+    plain(expected);
+    // Rank 0 alone watches one step, so that no rank may replay it.
+    std::optional<nn::NanCheck> check;
+    if (i == 15 && group.rank() == 0) check.emplace();
+    EXPECT_EQ(Value(step({{"x", x}})), expected) << i;
+  }
+  EXPECT_EQ(Value(replayed.network.state_dict()), plain.network.state_dict());
+  EXPECT_LE(runs, 7);
+  const CapturePlan plan = step.plan();
+  EXPECT_LT(plan.launches, plan.ops);
+  const auto is_collective = [](const std::string& line) { return line.ends_with("all_reduce"); };
+  EXPECT_EQ(std::ranges::any_of(plan.steps, is_collective), group.size() > 1);
+}
+
+void a_refusal_in_a_captured_step_reaches_every_rank(const ProcessGroup& group) {
+  const bool is_odd = group.rank() == 1;
+  const Tensor table = rows(group, 3, 1);
+  const auto add_up = [&](TensorDict& td) { td.set("sum", group.all_reduce(table.index_select(0, td["at"]))); };
+  CapturedStep step(group.device(), add_up, {.replay_on_cpu = true});
+  const auto sum_at = [&](int index) { return step({{"at", rows(group, 1, index).to(DType::i64)}})["sum"]; };
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_values(sum_at(0), {double(group.size())}));
+  EXPECT_REFUSED(step({{"at", rows(group, 1, 0).requires_grad_(is_odd)}}), "requires a gradient");
+  EXPECT_REFUSED(is_odd ? group.barrier() : void(sum_at(0)), "rank 0 is in CapturedStep", "rank 1 is in barrier");
+  if (group.device().is_cpu()) {
+    EXPECT_REFUSED(sum_at(is_odd ? 3 : 0), is_odd ? "out of range" : "a replay's all_reduce");
+    if (is_odd) {
+      EXPECT_REFUSED(group.barrier(), "a replay's all_reduce");
+    }
+  }
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_values(sum_at(2), {double(group.size())}));
 }
 
 void disagreements_are_named(const ProcessGroup& group) {

@@ -12,6 +12,8 @@ using Scenario = void (*)(const parallel::ProcessGroup&);
 void collectives_carry_any_value(const parallel::ProcessGroup& group);
 void training_matches_one_process(const parallel::ProcessGroup& group);
 void unused_parameters_buffers_and_empty_ranks(const parallel::ProcessGroup& group);
+void a_captured_step_matches_plain_calls(const parallel::ProcessGroup& group);
+void a_refusal_in_a_captured_step_reaches_every_rank(const parallel::ProcessGroup& group);
 void disagreements_are_named(const parallel::ProcessGroup& group);
 void a_failure_reaches_every_rank(const parallel::ProcessGroup& group);
 

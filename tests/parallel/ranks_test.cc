@@ -23,6 +23,10 @@ INSTANTIATE_TEST_SUITE_P(Each, Ranks, testing::Values(BackEnd::cpu, BackEnd::cud
 TEST_P(Ranks, CollectivesCarryAnyValue) { on_two_and_three(collectives_carry_any_value); }
 TEST_P(Ranks, TrainingMatchesOneProcess) { on_two_and_three(training_matches_one_process); }
 TEST_P(Ranks, UnusedParametersBuffersAndEmptyRanks) { on_two_and_three(unused_parameters_buffers_and_empty_ranks); }
+TEST_P(Ranks, ACapturedStepMatchesPlainCalls) { on_two_and_three(a_captured_step_matches_plain_calls); }
+TEST_P(Ranks, ARefusalInACapturedStepReachesEveryRank) {
+  on_two_and_three(a_refusal_in_a_captured_step_reaches_every_rank);
+}
 TEST_P(Ranks, DisagreementsAreNamed) { on_two_and_three(disagreements_are_named); }
 TEST_P(Ranks, AFailureReachesEveryRank) { on_two_and_three(a_failure_reaches_every_rank); }
 
@@ -30,6 +34,7 @@ TEST_P(Ranks, AWorldOfOneNeedsNoTransport) {
   const ProcessGroup alone({.device = device()});
   collectives_carry_any_value(alone);
   training_matches_one_process(alone);
+  a_captured_step_matches_plain_calls(alone);
   EXPECT_REFUSED(ProcessGroup({.timeout = std::chrono::seconds(0)}), "timeout");
 }
 

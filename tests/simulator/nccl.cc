@@ -62,6 +62,8 @@ struct ncclComm {
   /// What the last group left to do. It happens only when the state is asked for, and not on the first asking.
   std::vector<std::function<void()>> unfinished = {};
   bool was_asked = false;
+  /// Each graph that holds one of its collectives has a copy.
+  std::shared_ptr<void> in_graphs = std::make_shared<char>();
 };
 
 namespace sheaf::simulator {
@@ -159,7 +161,10 @@ ncclResult_t call(Signature signature, const void* send, void* receive, ncclComm
   require(stream.device == comm->device && owner_of(send, bytes) == comm->device &&
               owner_of(receive, bytes) == comm->device,
           "a collective's stream or buffer is not on its rank's device");
-  return defer(comm, [=, &stream] { arrive(comm, signature, send, receive, stream); });
+  return defer(comm, [=, &stream] {
+    stream.push_collective(
+        [=, in_graphs = comm->in_graphs](Stream& own) { arrive(comm, signature, send, receive, own); });
+  });
 }
 
 ncclResult_t broadcast(const void* send, void* receive, std::size_t count, ncclDataType_t type, int root,
@@ -233,10 +238,17 @@ ncclResult_t join(ncclComm_t* result, int ranks, ncclUniqueId id, int rank, nccl
   return defer(*result, [] {});
 }
 
-// The rank's queued collectives end with nothing done, and the others' never do.
+// The rank's queued collectives end with nothing done, and the others' never do. It then waits for its graphs to go.
 ncclResult_t abort_rank(ncclComm_t comm) {
-  const auto lock = lock_machine();
+  auto lock = lock_machine();
   clique_of(comm).is_aborted[static_cast<std::size_t>(comm->rank)] = true;
+  comm->unfinished.clear();
+  for (int waits = 0; comm->in_graphs.use_count() > 1; ++waits) {
+    require(waits < 30'000, "ncclCommAbort waits for a graph that is never destroyed, and would hang");
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lock.lock();
+  }
   delete comm;
   --machine().counters.resources;
   return ncclSuccess;

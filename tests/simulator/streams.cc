@@ -20,7 +20,7 @@ struct CUevent_st {
 
 struct CUgraphExec_st {
   int device;
-  std::vector<std::function<void()>> work;
+  std::vector<CUgraph_st::Node> nodes;
   sheaf::simulator::GraphShape shape;
 };
 
@@ -118,7 +118,7 @@ CUgraphExec_st in_worst_order(const CUgraph_st& graph) {
   while (!ready.empty()) {
     const std::size_t i = ready.top();
     ready.pop();
-    result.work.push_back(graph.nodes[i].work);
+    result.nodes.push_back(graph.nodes[i]);
     if (graph.nodes[i].is_launch) ++result.shape.launches, ++chains[i];
     result.shape.longest_chain = std::max(result.shape.longest_chain, chains[i]);
     for (const std::size_t next : followers[i]) {
@@ -201,6 +201,11 @@ void CUstream_st::push(std::function<void()> work, std::function<bool()> gate) {
   if (!capture) return tasks.push_back({std::move(work), std::move(gate), tickets++});
   require(!gate, "a capture waits for work outside it");
   capture->nodes.push_back({std::move(work), std::exchange(tips, {capture->nodes.size()})});
+}
+
+void CUstream_st::push_collective(std::function<void(CUstream_st&)> queue) {
+  if (!capture) return queue(*this);
+  capture->nodes.push_back({{}, std::exchange(tips, {capture->nodes.size()}), true, std::move(queue)});
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -334,9 +339,12 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* result, cudaGraph_t graph, uns
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   require(graph->device == current_device, "a graph was launched on another device than it was captured on");
   last_graph_here = graph->shape;
-  return launch_work(stream, [all = graph->work] {
-    for (const auto& work : all) work();
-  });
+  const auto lock = lock_machine();
+  const cudaError_t status = launch_work(stream, [] {});
+  if (status != cudaSuccess) return status;
+  for (const CUgraph_st::Node& node : graph->nodes)
+    node.queue ? node.queue(resolve(stream)) : resolve(stream).push(node.work);
+  return status;
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }

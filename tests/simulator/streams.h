@@ -45,6 +45,8 @@ struct CUgraph_st {
     /// Earlier nodes.
     std::vector<std::size_t> needs;
     bool is_launch = false;
+    /// In place of the work, for a node that waits for other GPUs. Each launch has it queue itself.
+    std::function<void(sheaf::simulator::Stream&)> queue = {};
   };
 
   int device;
@@ -53,6 +55,8 @@ struct CUgraph_st {
 
 struct CUstream_st {
   void push(std::function<void()> work, std::function<bool()> gate = {});
+  /// Calls `queue` with this stream or, in a capture, with that of each launch.
+  void push_collective(std::function<void(CUstream_st&)> queue);
   sheaf::simulator::Mark end() { return {this, done + tasks.size()}; }
 
   int device = 0;

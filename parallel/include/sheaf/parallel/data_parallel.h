@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "sheaf/capture.h"
 #include "sheaf/parallel/replicated.h"
 #include "sheaf/parallel/scatter_gather.h"
 
@@ -20,6 +21,8 @@ struct DataParallelOptions {
   std::vector<PathRule> gather_rules = {};
   /// Sends a keyed module only its in keys, not every entry.
   bool filter_inputs = false;
+  /// Has each replica record its forward and its backward pass, and replay them, by the rules of a CapturedStep.
+  std::optional<CaptureOptions> capture = {};
 };
 
 }  // namespace sheaf::parallel
@@ -35,6 +38,7 @@ class Replicas {
   Replicas(const std::vector<Device>& devices, const parallel::DataParallelOptions& options);
 
   const std::vector<Device>& devices() const;
+  std::int64_t replays() const;
   /// The same devices and options, with workers of its own.
   Replicas independent() const;
 
@@ -69,6 +73,9 @@ class DataParallel : public detail::ReplicatedBase<M, detail::Replicas> {
       : detail::ReplicatedBase<M, detail::Replicas>(std::make_shared<M>(std::move(module)), {devices, options}) {}
 
   const std::vector<Device>& devices() const { return this->engine().devices(); }
+  /// With the `capture` option, how many passes have made or replayed a recording: forward and backward, on all
+  /// devices.
+  std::int64_t replays() const { return this->engine().replays(); }
 };
 
 template <class M>
