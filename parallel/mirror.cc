@@ -7,6 +7,8 @@
 
 namespace sheaf::detail {
 
+constexpr std::size_t most_spare_gradients = 3;
+
 Mirror::Mirror(std::vector<Tensor> sources, const std::vector<Device>& devices, MirrorOptions options)
     : sources_(std::move(sources)), devices_(devices), options_(options), stamps_(sources_.size(), ~std::uint64_t{0}) {
   if (devices.size() > 1) values_ = Buckets(sources_, devices);
@@ -71,14 +73,24 @@ void Mirror::clear_gradients() {
   const auto needs_room = [&](std::size_t s) {
     return sources_[s].requires_grad() || (options_.keeps_room && impl(copy(s, 0)).leaf);
   };
-  bool fits = true;
-  for (std::size_t s = 0; s < sources_.size(); ++s) fits = fits && needs_room(s) == gradients_.has(s);
-  if (!fits) {
-    std::vector<Tensor> trained(sources_.size());
+  const auto fits = [&](const Buckets& buckets) {
     for (std::size_t s = 0; s < sources_.size(); ++s) {
-      if (needs_room(s)) trained[s] = sources_[s];
+      if (needs_room(s) != buckets.has(s)) return false;
     }
-    gradients_ = Buckets(trained, devices_, options_.gradient_bucket_bytes);
+    return true;
+  };
+  if (!fits(gradients_)) {
+    auto spare = std::ranges::find_if(spare_gradients_, fits);
+    if (spare == spare_gradients_.end()) {
+      std::vector<Tensor> trained(sources_.size());
+      for (std::size_t s = 0; s < sources_.size(); ++s) {
+        if (needs_room(s)) trained[s] = sources_[s];
+      }
+      if (spare_gradients_.size() == most_spare_gradients) spare_gradients_.clear();
+      spare = spare_gradients_.emplace(spare_gradients_.end(), trained, devices_, options_.gradient_bucket_bytes);
+    }
+    std::swap(gradients_, *spare);
+    if (options_.keeps_room) spare_gradients_.clear();
     for (const Tensor& own : copies_) own.set_grad({});
   }
   for (std::size_t s = 0; s < sources_.size(); ++s) {

@@ -56,6 +56,8 @@ class Mirror : Immovable {
   std::vector<Device> devices_;
   MirrorOptions options_;
   Buckets values_, gradients_;
+  /// Those of other sets of trained sources, so that going back and forth between a few allocates nothing.
+  std::vector<Buckets> spare_gradients_;
   std::vector<Tensor> copies_;
   std::vector<std::uint64_t> stamps_;
   std::vector<Replica> replicas_;

@@ -38,17 +38,16 @@ class Tape {
 
  private:
   struct Watched {
-    bool has_changed() const { return !lifetime.expired() && storage->version() != latest; }
-
     const Storage* storage;
     std::weak_ptr<void> lifetime;
     /// Its version after the run that made the tape, and after the last forward pass.
     std::uint64_t first, latest;
   };
 
-  void differentiate(TensorDict& grads) const;
+  void differentiate(TensorDict& grads);
 
   std::vector<Watched> watched_;
+  VersionShifts shifts_;
   Replayer backward_;
 };
 
@@ -86,12 +85,12 @@ void Tape::note_forward_pass() {
 }
 
 /// Takes the roots' gradients and gives the leaves', each under its number.
-void Tape::differentiate(TensorDict& grads) const {
-  VersionShifts shifts;
+void Tape::differentiate(TensorDict& grads) {
+  shifts_.of.clear();
   for (const Watched& memory : watched_) {
-    if (!memory.lifetime.expired()) shifts[memory.storage] = memory.latest - memory.first;
+    if (!memory.lifetime.expired()) shifts_.of[memory.storage] = memory.latest - memory.first;
   }
-  const Override shifted(thread_context.shifts, &shifts);
+  const Override shifted(thread_context.shifts, &shifts_);
   std::vector<Tensor> used, seeds;
   for (const auto& [number, grad] : entries_of(grads)) {
     used.push_back(roots[std::stoul(number)]);
@@ -104,7 +103,7 @@ void Tape::differentiate(TensorDict& grads) const {
     }
   };
   clear_leaves();
-  backward(used, seeds, {.retain_graph = true});
+  if (!used.empty()) backward(used, seeds, {.retain_graph = true});
   grads = {};
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     if (leaves[i].defined() && leaves[i].grad().defined()) grads.set(std::to_string(i), leaves[i].grad());
@@ -117,11 +116,16 @@ bool Tape::run_backward(Backward& pass) {
   int output = 0, input = 0;
   for (std::size_t i = 0; i < roots.size(); ++i) {
     if (!roots[i].defined()) continue;
-    if (const Tensor& grad = pass.grad(output++); grad.defined()) grads.set(std::to_string(i), grad);
+    const Tensor& grad = pass.grad(output++);
+    if (grad.defined() && roots[i].requires_grad()) grads.set(std::to_string(i), grad);
   }
   const std::int64_t before = backward_.replays();
-  // Only a plain pass can tell whether a tensor that has changed since the forward pass is one that it needs.
-  if (std::ranges::any_of(watched_, &Watched::has_changed)) {
+  // A replay checks nothing. A plain pass throws if it needs a tensor that has changed since the forward pass.
+  const auto is_in_doubt = [&](const Watched& memory) {
+    return !memory.lifetime.expired() && memory.storage->version() != memory.latest &&
+           shifts_.needed.contains(memory.storage);
+  };
+  if (std::ranges::any_of(watched_, is_in_doubt)) {
     differentiate(grads);
   } else {
     backward_.step([this](TensorDict& td) { differentiate(td); }, grads);

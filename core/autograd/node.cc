@@ -43,8 +43,8 @@ Saved::Saved(const Tensor& tensor) {
 const Tensor& Backward::unpack(const Saved& saved) const {
   if (!saved.tensor_.defined()) return saved.tensor_;
   const Storage* storage = impl(saved.tensor_).storage.get();
-  const VersionShifts* shifts = thread_context.shifts;
-  const std::uint64_t shift = shifts != nullptr && shifts->contains(storage) ? shifts->at(storage) : 0;
+  std::uint64_t shift = 0;
+  if (VersionShifts* shifts = thread_context.shifts) shift = shifts->of[*shifts->needed.insert(storage).first];
   if (storage->version() != saved.version_ + shift) {
     fail(
         "backward: a tensor of shape {} that {} saved for its gradient has been changed in place since; change a "

@@ -11,6 +11,7 @@
 #include <span>
 #include <type_traits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/autograd/leaf.h"
 #include "core/tensor/impl.h"
@@ -64,9 +65,13 @@ struct SavedOperand {
   Saved tensor;
 };
 
-/// For a backward pass whose forward pass has been replayed since it saved its tensors: by how much each storage's
-/// version had moved on when the last replay ended.
-struct VersionShifts : std::unordered_map<const Storage*, std::uint64_t> {};
+/// For a backward pass whose forward pass has been replayed since it saved its tensors.
+struct VersionShifts {
+  /// By how much each storage's version had moved on when the last replay ended.
+  std::unordered_map<const Storage*, std::uint64_t> of;
+  /// The storages that passes have unpacked.
+  std::unordered_set<const Storage*> needed;
+};
 
 /// What a gradient rule works with. Rules run without recording.
 class Backward {

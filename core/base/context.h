@@ -71,7 +71,7 @@ struct ThreadContext {
   /// The innermost of each.
   const StreamScope* streams = nullptr;
   Observer* observer = nullptr;
-  const VersionShifts* shifts = nullptr;
+  VersionShifts* shifts = nullptr;
   Site site;
 };
 

@@ -72,6 +72,9 @@ class Peers {
   virtual std::vector<std::string> vote(const std::function<std::string()>& own) = 0;
   /// How often they have met. It is the same in all, so it can name what they did together.
   virtual std::uint64_t meetings() const = 0;
+  /// All call this between capturing a graph and launching it. If one has left its function early, that stops the
+  /// others' at their next meeting. They would otherwise wait there, with their half of its collectives not launched.
+  virtual void meet_after_capture() noexcept = 0;
   /// Puts the timeout on the collectives in a graph that has just been launched.
   virtual void follow_graph() = 0;
 

@@ -78,7 +78,7 @@ void StepRecording::check_aliases(const TensorDict& td) const {
 
 std::string StepRecording::run(const Function& function, TensorDict& td) {
   const Tensors given = tensors_of(td);
-  const bool is_replay = is_recorded() && !options_.verify;
+  const bool is_replay = will_replay();
   // The function may have kept its last inputs, and must find them as they were.
   if (!is_replay) {
     form_ = map_tensors(form_, [&](const Tensor& x) { return allocate(x.shape(), x.dtype(), device_); });
@@ -163,6 +163,7 @@ std::string StepRecording::call_in_capture(const Function& function, Recorder& r
       } catch (...) {
         error = std::current_exception();
       }
+      if (number != 0) peers_->meet_after_capture();
     });
     // Its jobs have only just been submitted one by one, and have marked their writes.
     launch({});

@@ -28,6 +28,7 @@ class StepRecording {
   /// Takes one step. Returns the flaw that rules out another, if there is one.
   std::string run(const Function& function, TensorDict& td);
   bool is_recorded() const { return runs_ > 1; }
+  bool will_replay() const { return is_recorded() && !options_.verify; }
   const TensorDict& form() const { return form_; }
   const CapturePlan& plan() const { return plan_; }
   /// The memory that a step uses and that outlives it.

@@ -72,8 +72,10 @@ Replayer::Recordings::iterator Replayer::choose(const TensorDict& td) {
   if (!peers_) return prepare_for(td), std::ranges::find_if(recordings_, fits);
 
   // A recording holds what the ranks told each other when it was made, such as their rows. So it serves only if all can
-  // use the one that they made with it.
-  const auto name_of = [](const StepRecording& recording) { return fmt::format("({})", recording.number); };
+  // use the one that they made with it, and will all replay it or all run the function.
+  const auto name_of = [](const StepRecording& recording) {
+    return fmt::format("({} {} {})", recording.number, recording.is_recorded(), recording.will_replay());
+  };
   const std::vector<std::string> offers = peers_->vote([&] {
     prepare_for(td);
     std::string names;
@@ -103,9 +105,9 @@ StepRecording* Replayer::step(const StepRecording::Function& function, TensorDic
   StepRecording& recording = chosen.front();
   std::string flaw = recording.run(function, td);
   const bool is_kept = flaw.empty();
-  replays_ += recording.is_recorded() && !options_.verify ? 1 : 0;
   note_flaw(recording, std::move(flaw));
   if (!is_kept) return nullptr;
+  replays_ += recording.will_replay() ? 1 : 0;
   if (peers_ && recording.number == 0) recording.number = peers_->meetings();
   recordings_.splice(recordings_.begin(), chosen);
   return &recording;

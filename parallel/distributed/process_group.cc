@@ -95,6 +95,8 @@ class Reducer {
   }
 
   Value combine(const std::vector<const Value*>& nodes) const {
+    // These tensors only do the arithmetic, and are no part of a captured step.
+    const Override unseen(thread_context.observer, nullptr);
     const bool is_real = op_ == ReduceOp::mean ||
                          std::any_of(nodes.begin(), nodes.end(), [](const Value* node) { return node->is<double>(); });
     std::vector<Tensor> numbers;

@@ -214,6 +214,19 @@ std::vector<std::string> World::vote(const std::function<std::string()>& own) {
   });
 }
 
+void World::meet_after_capture() noexcept {
+  constexpr const char* op = "the end of a CapturedStep's function";
+  for (int tries = 0; tries < 2; ++tries) {
+    try {
+      const auto lock = enter(op);
+      return void(roll_call(op, [] { return ""; }));
+    } catch (const std::exception&) {
+      // A rank that was elsewhere has been thrown out of its function, and comes here next. If the group is broken
+      // instead, the next call says so.
+    }
+  }
+}
+
 void World::follow_graph() {
   if (gpu_) gpu_->follow_graph();
 }

@@ -50,6 +50,7 @@ class World final : public Peers, public std::enable_shared_from_this<World> {
   void run(const Collective& job) override;
   std::vector<std::string> vote(const std::function<std::string()>& own) override;
   std::uint64_t meetings() const override { return meetings_; }
+  void meet_after_capture() noexcept override;
   void follow_graph() override;
 
  private:

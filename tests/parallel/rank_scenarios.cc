@@ -167,7 +167,13 @@ void a_captured_step_matches_plain_calls(const ProcessGroup& group) {
       adam.zero_grad();
       loss.backward();
       adam.step();
-      td.set("worst", group.all_reduce(loss.detach(), ReduceOp::max));
+      // As SAC asks its critics.
+      network.requires_grad_(false);
+      const Tensor x = td["x"].clone().requires_grad_();
+      shared(x).as<Tensor>().sum().backward();
+      network.requires_grad_(true);
+      const Value worst = group.all_reduce(Dict{{"loss", loss.detach()}, {"rank", group.rank()}}, ReduceOp::max);
+      td.set("worst", worst).set("slope", x.grad());
     }
     nn::Sequential make_network() const {
       const nn::Sequential made{normalizer, nn::Linear(2, 16), nn::Tanh(), nn::Linear(16, 1)};
@@ -222,6 +228,24 @@ void a_refusal_in_a_captured_step_reaches_every_rank(const ProcessGroup& group) 
     }
   }
   for (int i = 0; i < 3; ++i) EXPECT_TRUE(has_values(sum_at(2), {double(group.size())}));
+
+  // Ranks that verify and ranks that would replay share no recording.
+  CapturedStep mixed(group.device(), add_up, {.replay_on_cpu = true, .verify = is_odd});
+  for (int i = 0; i < 5; ++i) {
+    table.fill_(i);
+    EXPECT_TRUE(has_values(mixed({{"at", rows(group, 1, 0).to(DType::i64)}})["sum"], {double(i * group.size())}));
+  }
+  if (group.device().is_cpu()) return;
+
+  // One rank leaves the function between two collectives, while the others have yet to launch the first.
+  CapturedStep reading(group.device(), [&](TensorDict&) {
+    const Tensor sum = group.all_reduce(table);
+    if (is_odd) sum.sum().item<float>();
+    group.all_reduce(sum);
+  });
+  reading();
+  EXPECT_REFUSED(reading(), is_odd ? "outside the capture" : "rank 1 is in the end of a CapturedStep");
+  EXPECT_TRUE(has_values(group.all_reduce(rows(group, 1, 1)), {double(group.size())}));
 }
 
 void disagreements_are_named(const ProcessGroup& group) {

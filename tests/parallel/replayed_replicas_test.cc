@@ -146,6 +146,20 @@ TEST_P(ReplayedReplicas, FollowAKeyedModuleAndItsRandomDraws) {
   EXPECT_EQ(train(replaying), train({}));
 }
 
+TEST_P(ReplayedReplicas, ReplayABackwardPassAfterMoreRandomDraws) {
+  NEED_DEVICES(two, 2);
+  const nn::Sequential network{nn::Linear(3, 8), nn::Dropout(0.5)};
+  network.to(two[0]);
+  const DataParallel replicas(network, two, replaying);
+  const Tensor x = ones({4, 3}, {.device = two[0]});
+  std::int64_t before = 0;
+  for (int i = 0; i < 6; ++i) {
+    before = replicas.replays();
+    (replicas(x).as<Tensor>() * replicas(x).as<Tensor>()).sum().backward();
+  }
+  EXPECT_EQ(replicas.replays() - before, 8);
+}
+
 TEST_P(ReplayedReplicas, RefuseWhatAStepWould) {
   NEED_DEVICES(two, 2);
   const Tensor x = ones({2}, {.device = two[0]});
