@@ -22,15 +22,7 @@ class Pendulums {
   }
 
   /// [count, 3]: the cosine and sine of the angle, and the angular velocity.
-  sheaf::Tensor observe() const {
-    const sheaf::Tensor obs = sheaf::empty({rods_.size(), observation_size});
-    auto* out = obs.mutable_data<float>();
-    for (const Rod& rod : rods_) {
-      for (const double value : {std::cos(rod.angle), std::sin(rod.angle), rod.speed})
-        *out++ = static_cast<float>(value);
-    }
-    return obs.to(device_);
-  }
+  sheaf::Tensor observe() const { return obs_; }
 
   /// Applies the torques in "action", and writes "next/obs", "next/reward" and "next/done". An episode never fails: it
   /// only runs out of time, and then the next one begins.
@@ -43,15 +35,16 @@ class Pendulums {
       const double torque = std::clamp<double>(*action++, -max_torque, max_torque);
       const double tilt = std::remainder(rod.angle, 2 * std::numbers::pi);
       const double cost = tilt * tilt + 0.1 * rod.speed * rod.speed + 0.001 * torque * torque;
-      rod.speed =
-          std::clamp(rod.speed + (1.5 * gravity * std::sin(rod.angle) + 3 * torque) * dt, -max_speed, max_speed);
+      rod.speed = std::clamp(rod.speed + (1.5 * gravity * rod.sine + 3 * torque) * dt, -max_speed, max_speed);
       rod.angle += rod.speed * dt;
       total_cost_ += cost;
       *reward++ = static_cast<float>(-cost);
     }
     const bool is_done = ++time_ == episode_length;
-    td.set("next/obs", observe()).set("next/reward", rewards.to(device_));
-    td.set("next/done", sheaf::full({rods_.size(), 1}, is_done, {.device = device_}));
+    const sheaf::Tensor done = sheaf::full({rods_.size(), 1}, is_done, {.device = device_});
+    look();
+    td.set("next",
+           sheaf::TensorDict({{"obs", obs_}, {"reward", rewards.to(device_)}, {"done", done}}, td.batch_size()));
     if (!is_done) return;
     returns_.push_back(-total_cost_ / static_cast<double>(rods_.size()));
     reset();
@@ -74,6 +67,7 @@ class Pendulums {
   void load_state_dict(const sheaf::TensorDict& state) {
     const auto rods = state["rods"].view({rods_.size(), 2}).to_vector<double>();
     for (std::size_t i = 0; i < rods_.size(); ++i) rods_[i] = {rods[2 * i], rods[2 * i + 1]};
+    look();
     generator_.set_state(state["generator"]);
     time_ = state.get("time").as<int>();
     total_cost_ = state.get("total_cost").as<double>();
@@ -82,17 +76,30 @@ class Pendulums {
 
  private:
   struct Rod {
-    double angle, speed;
+    double angle, speed, sine = 0;
   };
+
+  /// Makes the observation, in a new tensor, since the last may still be in use.
+  void look() {
+    const sheaf::Tensor obs = sheaf::empty({rods_.size(), observation_size});
+    auto* out = obs.mutable_data<float>();
+    for (Rod& rod : rods_) {
+      rod.sine = std::sin(rod.angle);
+      for (const double value : {std::cos(rod.angle), rod.sine, rod.speed}) *out++ = static_cast<float>(value);
+    }
+    obs_ = obs.to(device_);
+  }
 
   void reset() {
     const auto uniform = (2 * sheaf::rand({rods_.size(), 2}, {.generator = generator_}) - 1).to_vector<double>();
     for (std::size_t i = 0; i < rods_.size(); ++i) rods_[i] = {std::numbers::pi * uniform[2 * i], uniform[2 * i + 1]};
     time_ = 0;
     total_cost_ = 0;
+    look();
   }
 
   std::vector<Rod> rods_;
+  sheaf::Tensor obs_;
   sheaf::Generator generator_;
   sheaf::Device device_;
   int time_ = 0;

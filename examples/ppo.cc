@@ -52,8 +52,12 @@ TensorDict collect_rollout(const Agent& agent, CapturedStep& act, Pendulums& pen
   }
 
   // The critic can judge all steps at once. A keyed module also takes plain tensors.
-  const Tensor value = agent.critic(rollout["obs"]), next_value = agent.critic(rollout["next/obs"]);
-  // Episodes only run out of time, and none terminates, so the value of the last state still counts.
+  const Tensor value = agent.critic(rollout["obs"]), next_value = roll(value, -1, 0);
+  // A step leads to the next row, unless it ends its episode or the rollout. Episodes only run out of time, and none
+  // terminates, so the value of the last state still counts.
+  const Tensor is_last = rollout["next/done"].squeeze(-1).clone();
+  is_last[-1].fill_(true);
+  next_value.index_put_({is_last}, agent.critic(rollout["next/obs"][is_last]));
   const auto [advantage, target] =
       gae(reward_scale * rollout["next/reward"], value, next_value, rollout["next/done"],
           zeros_like(rollout["next/done"]), {.gamma = discount, .lmbda = trace_decay, .time_dim = 0});

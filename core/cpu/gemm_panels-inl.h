@@ -6,7 +6,8 @@ namespace sheaf::detail::cpu::HWY_NAMESPACE {
 template <class T>
 class PanelProduct {
  public:
-  explicit PanelProduct(const Gemm& job) : a_(job.a), b_(job.b), ending_(job), n_(job.n), k_(job.k) {}
+  explicit PanelProduct(const Gemm& job)
+      : a_(job.a), b_(job.b), ending_(job), gate_(job.gate.as<const T>()), n_(job.n), k_(job.k) {}
 
   void run(std::int64_t first_row, std::int64_t end_row) {
     // Rows that are far apart evict each other, so they are packed too if they will be read often.
@@ -117,10 +118,18 @@ class PanelProduct {
     }
     if (ending_.rectifies) {
 #pragma GCC unroll 24
-      for (int i = 0; i < Rows * Vectors; ++i)
-        sums[i / Vectors][i % Vectors] = Relu::value(sums[i / Vectors][i % Vectors]);
+      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = rectify(sums[i / Vectors][i % Vectors]);
     }
     const std::int64_t n = n_;
+    if (gate_ != nullptr) {
+      const T* gate = gate_ + row * n + column;
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        const int r = i / Vectors, v = i % Vectors;
+        sums[r][v] =
+            ByFirst<Relu>::value(sums[r][v], Pack<T>::load(gate + r * n + v * lanes, v + 1 < Vectors ? lanes : last));
+      }
+    }
     T* c = ending_.c + row * n + column;
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
@@ -131,6 +140,8 @@ class PanelProduct {
 
   Strided<T> a_, b_;
   Ending<T> ending_;
+  /// A product that has one is no deeper than a block.
+  const T* gate_;
   std::int64_t n_, k_;
   /// Of the block at work.
   std::int64_t depth_ = 0;

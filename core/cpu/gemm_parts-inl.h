@@ -35,6 +35,16 @@ constexpr int lanes_for(std::int64_t count) {
   return static_cast<int>(std::min<std::int64_t>(count, lanes_of<T>));
 }
 
+/// `Relu::value`. x86's maximum gives its second operand for NaN and for -0, and so does the same in one instruction.
+template <class T>
+SHEAF_INLINE Pack<T> rectify(Pack<T> x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+  return hn::Max(Pack<T>(0).raw, x.raw);
+#else
+  return Relu::value(x);
+#endif
+}
+
 /// Turns sums into results while they are in registers.
 template <class T>
 struct Ending {
@@ -51,7 +61,7 @@ struct Ending {
     store(row * n + column, sums, count);
   }
   SHEAF_INLINE void store(std::int64_t at, Pack<T> sums, int count) const {
-    (rectifies ? Relu::value(sums) : sums).store(c + at, count);
+    (rectifies ? rectify(sums) : sums).store(c + at, count);
   }
   SHEAF_INLINE void finish_one(std::int64_t row, std::int64_t column, T sum) const {
     if (addend != nullptr) sum += addend[row * addend_stride + column];

@@ -60,7 +60,12 @@ void multiply_as(const Gemm& job, std::int64_t first_row, std::int64_t end_row) 
   } else if (job.a.transposed && job.k >= 32 && 3 * padded<T>(job.m) * job.n < 2 * padded<T>(job.n) * job.m) {
     multiply_transposed<T>(job, first_row, end_row);
   } else {
-    PanelProduct<T>(job).run(first_row, end_row);
+    return PanelProduct<T>(job).run(first_row, end_row);
+  }
+  for (std::int64_t i = first_row * job.n; job.gate.data != nullptr && i < end_row * job.n; i += lanes) {
+    const int count = lanes_for<T>(end_row * job.n - i);
+    T* c = job.c.as<T>() + i;
+    ByFirst<Relu>::value(Pack<T>::load(c, count), Pack<T>::load(job.gate.as<const T>() + i, count)).store(c, count);
   }
 }
 

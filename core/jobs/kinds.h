@@ -180,6 +180,7 @@ struct Gemm {
     read(a, m, k);
     read(b, k, n);
     range(Use::read, bias, dtype, n);
+    range(Use::read, gate, dtype, m * n);
   }
   /// The activation, as a pass of its own over the result.
   Map activation_pass() const;
@@ -202,6 +203,9 @@ struct Gemm {
   Activation activation = Activation::none;
   /// Only for f32 on a GPU.
   bool allows_tf32 = false;
+  /// Absent, or the result of a ReLU, laid out as `c`, to apply that ReLU's gradient last. Only a capture sets it, for
+  /// a small product on the CPU.
+  Address gate = {};
 };
 
 /// Copies `rows` runs of `bytes` each. Steps are in bytes.

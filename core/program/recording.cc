@@ -63,7 +63,7 @@ void StepRecording::check_aliases(const TensorDict& td) const {
   for (std::size_t i = 0; i < given.size(); ++i) {
     const TensorImpl& tensor = impl(given[i]);
     bool is_hidden = trace_.writes(*tensor.storage);
-    if (trace_.writes(*impl(inputs_[i]).storage)) {
+    if (is_input_written_[i]) {
       is_hidden |= trace_.uses(*tensor.storage);
       for (std::size_t j = 0; j < given.size() && !is_hidden; ++j)
         is_hidden = j != i && !safe_from_writes(given[j], tensor).is_same(given[j]);
@@ -142,6 +142,8 @@ std::string StepRecording::call(const Function& function, Recorder& recorder) {
       if (is_capturing() && !options_.verify) spoil_history(written);
     }
   }
+  is_input_written_.clear();
+  for (const Tensor& input : inputs_) is_input_written_.push_back(trace_.writes(*impl(input).storage));
   program_ = recorder.finish();
   return trace_.finish();
 }
@@ -215,7 +217,7 @@ void StepRecording::deliver(const Tensors& given, TensorDict& td) const {
   TensorDict result = map_tensors(outputs_, std::cref(give));
   copier.flush();
   for (std::size_t i = 0; i < given.size(); ++i) {
-    if (trace_.writes(*impl(inputs_[i]).storage)) given[i].copy_(inputs_[i]);
+    if (is_input_written_[i]) given[i].copy_(inputs_[i]);
   }
   td = std::move(result);
 }

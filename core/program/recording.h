@@ -63,6 +63,7 @@ class StepRecording {
   /// Where each call's tensors are copied to, as a tree and in the order of a walk.
   TensorDict form_;
   Tensors inputs_;
+  std::vector<bool> is_input_written_;
   /// As the function left it.
   TensorDict outputs_;
   /// For each tensor of `outputs_`, the input that it is, or the number of inputs.

@@ -187,6 +187,21 @@ TEST_P(Passes, EachSavesWhatItSays) {
   EXPECT_EQ(saved(tails, [](const Tensor& x) { return matmul(x, x.t()).tanh_(); }), device().is_cuda() ? 1 : 0);
 }
 
+TEST_P(Passes, AProductOnTheCpuTakesTheGradientOfARelu) {
+  CapturePasses tails = only(&CapturePasses::tails);
+  tails.copies = true;
+  for (const Shape& shape : {Shape{1, 40}, {2, 3}, {7, 1}, {13, 19}, {50, 64}, {100, 2}}) {
+    SCOPED_TRACE(shape);
+    const auto slope = [](const Tensor& x) {
+      const Tensor input = x.clone().requires_grad_(), weight = matmul(x.t(), x.flip({1}));
+      return grad({square(matmul(relu(input), weight)).sum()}, {input})[0];
+    };
+    const std::vector<std::string> steps = plan_of(device(), tails, slope, shape).steps;
+    const auto is_joined = [](const std::string& step) { return step.ends_with("matmul+relu_grad"); };
+    EXPECT_EQ(std::ranges::count_if(steps, is_joined), device().is_cpu() ? 1 : 0);
+  }
+}
+
 TEST_P(Passes, ChainsHoldAtEverySizeWithTheirSums) {
   for (const Shape& shape : {Shape{1, 1}, {3, 7}, {300, 12}, {2, 1028}, {1, 4096}, {2, 5000}}) {
     SCOPED_TRACE(shape);

@@ -17,7 +17,7 @@ struct CapturePasses {
   bool dead_results = true;
   /// Does work whose results never change only once.
   bool constants = true;
-  /// Has a matrix product apply the ReLU or tanh that follows it.
+  /// Has a matrix product apply the ReLU, the tanh or the ReLU's gradient that follows it.
   bool tails = true;
   /// Drops copies that only give values another place.
   bool copies = true;

@@ -11,7 +11,7 @@ namespace sheaf::detail {
 void drop_dead_tasks(Program& program);
 /// Moves the tasks whose results never change to the set-up.
 void hoist_constants(Program& program);
-/// Has a matrix product apply the activation that follows it.
+/// Has a matrix product apply the activation that follows it, or that activation's gradient.
 void attach_tails(Program& program);
 /// Drops the copies that only give values another place.
 void drop_copies(Program& program);
