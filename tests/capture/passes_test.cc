@@ -1,5 +1,6 @@
 // Each pass over a recording: that it does its work, and that no result changes.
 
+#include <algorithm>
 #include <random>
 
 #include "tests/capture/replayed.h"
@@ -193,7 +194,7 @@ TEST_P(Passes, AProductOnTheCpuTakesTheGradientOfARelu) {
   for (const Shape& shape : {Shape{1, 40}, {2, 3}, {7, 1}, {13, 19}, {50, 64}, {100, 2}}) {
     SCOPED_TRACE(shape);
     const auto slope = [](const Tensor& x) {
-      const Tensor input = x.clone().requires_grad_(), weight = matmul(x.t(), x.flip({1}));
+      const Tensor input = x.clone().requires_grad_(), weight = matmul(x.t(), flip(x, {1}));
       return grad({square(matmul(relu(input), weight)).sum()}, {input})[0];
     };
     const std::vector<std::string> steps = plan_of(device(), tails, slope, shape).steps;
