@@ -1,6 +1,7 @@
 #include <sheaf/random.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/kernels/philox.h"
@@ -18,6 +19,15 @@ TEST(Philox, MatchesTheReference) {
   EXPECT_EQ(words(detail::philox(0, 0, 0)), Words({0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
   EXPECT_EQ(words(detail::philox(0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88)),
             Words({0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
+}
+
+// Training magnifies a last bit, so a seeded run repeats only if its draws do. The digest is from the first release.
+TEST(NormalDraws, KeepTheirBitsFromOneReleaseToTheNext) {
+  if (!std::string_view(cpu_capability()).starts_with("AVX")) GTEST_SKIP() << "recorded with AVX2 and AVX-512";
+  manual_seed(0);
+  std::uint32_t digest = 0;
+  for (const float x : randn({1000}).to_vector<float>()) digest = 31 * digest + std::bit_cast<std::uint32_t>(x);
+  EXPECT_EQ(digest, 0xb523d7e8);
 }
 
 TEST_P(Random, OneSeedGivesOneStreamOnEveryDeviceAndThreadCount) {

@@ -2,16 +2,16 @@
 
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 
-constexpr double sin_term(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 3); }
-constexpr double cos_term(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 2); }
+constexpr double sin_term(int k) { return (k % 2 == 0 ? 1 : -1) * inverse_factorial(2 * k + 1); }
+constexpr double cos_term(int k) { return (k % 2 == 0 ? 1 : -1) * inverse_factorial(2 * k); }
 
 /// The sine and cosine of `angle + quarters * pi / 2`, for an angle within pi / 4 and whole, small `quarters`.
 template <class T>
 SHEAF_INLINE void sin_cos_past(Pack<T> quarters, Pack<T> angle, Pack<T>& sine, Pack<T>& cosine) {
   using V = Pack<T>;
-  constexpr int terms = Format<T>::is_single ? 4 : 8, top = 8 * sizeof(T) - 1;
-  const V z = angle * angle, s = fma(angle * z, series<sin_term, terms>(z, z * z), angle),
-          c = fma(z, series<cos_term, terms>(z, z * z), V(1));
+  constexpr int terms = Format<T>::is_single ? 5 : 9, top = 8 * sizeof(T) - 1;
+  // `randn` comes through here, so another order of the terms would change the last bits of what a seed draws.
+  const V z = angle * angle, s = angle * series<sin_term, terms>(z, z * z), c = series<cos_term, terms>(z, z * z);
   // The count's lowest bit swaps the two, and the next gives their sign.
   const auto count = (quarters + V(1.5 * Format<T>::integer_spacing)).bits();
   const Mask<T> is_even = copysign(V(1), V::from_bits(hn::ShiftLeft<top>(count))) > V(0);
