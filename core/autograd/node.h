@@ -110,15 +110,10 @@ class Backward {
     }
   }
 
-  /// Calls `add(total)` if the input is a leaf that is like the result and has a gradient already. Otherwise false.
-  template <class Add>
-  bool add_to_leaf(int input, Add add) {
+  /// Whether `produce` would write straight into a leaf's gradient, and that is like the result.
+  bool is_leaf_like_result(int input) const {
     const TensorImpl *leaf = writable_leaf(this->input(input)), &like = impl(grad());
-    if (leaf == nullptr || leaf->shape != like.shape || leaf->dtype != like.dtype || leaf->device != like.device)
-      return false;
-    const std::lock_guard lock(leaf->leaf->mutex);
-    if (leaf->leaf->has_grad) add(leaf->leaf->buffer);
-    return leaf->leaf->has_grad;
+    return leaf != nullptr && leaf->shape == like.shape && leaf->dtype == like.dtype && leaf->device == like.device;
   }
 
   /// As `produce`, for a `write(out)` that cannot add.

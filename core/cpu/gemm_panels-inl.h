@@ -26,11 +26,12 @@ class PanelProduct {
         const T* given = b_.at(start, column);
         Panels whole_panels = {given, b_.row_stride, 1}, last = {given + body, b_.row_stride, 1};
         if (!is_usable) {
-          pack(given, width, packed.data);
+          pack(given, width, packed.data, panel_width);
           whole_panels = {packed.data, panel_width, depth_}, last = {packed.data + body * depth_, panel_width, depth_};
         } else if (rest % lanes != 0) {
-          pack(last.data, rest, packed.data);
-          last = {packed.data, panel_width, depth_};
+          // Rows that lie close together keep a narrow panel in the L1 cache.
+          pack(last.data, rest, packed.data, padded<T>(rest));
+          last = {packed.data, padded<T>(rest), depth_};
         }
         for (std::int64_t row = first_row, rows = 0; row < end_row; row += rows) {
           // Eight rows go better as four and four than as six and two.
@@ -68,15 +69,18 @@ class PanelProduct {
   }
 
   /// One panel after another, each row by row, with zeros up to a whole vector.
-  void pack(const T* from, std::int64_t width, T* packed) const {
-    const auto put = [packed, depth = depth_](std::int64_t p, std::int64_t j, Pack<T> vector, int /*count*/) {
-      vector.store(packed + (j & -panel_width) * depth + p * panel_width + (j & (panel_width - 1)));
+  void pack(const T* from, std::int64_t width, T* packed, std::int64_t row_step) const {
+    const auto put = [packed, row_step, depth = depth_](std::int64_t p, std::int64_t j, Pack<T> vector, int /*count*/) {
+      vector.store(packed + (j & -panel_width) * depth + p * row_step + (j & (panel_width - 1)));
     };
     if (b_.column_stride != 1) return for_each_transposed(from, b_.column_stride, width, depth_, put);
-    for (std::int64_t p = 0, depth = depth_, stride = b_.row_stride; p < depth; ++p) {
-      for (std::int64_t j = 0; j < width; j += lanes)
-        put(p, j, Pack<T>::load(from + p * stride + j, lanes_for<T>(width - j)), 0);
+    const std::int64_t depth = depth_, stride = b_.row_stride, body = width & -lanes;
+    for (std::int64_t p = 0; body > 0 && p < depth; ++p) {
+      for (std::int64_t j = 0; j < body; j += lanes) put(p, j, load(from + p * stride + j), 0);
     }
+    // By itself, so that its mask is made once.
+    const auto rest = static_cast<int>(width & (lanes - 1));
+    for (std::int64_t p = 0; rest > 0 && p < depth; ++p) put(p, body, Pack<T>::load(from + p * stride + body, rest), 0);
   }
 
   /// `width` is that of whole panels, or of a single narrow one.

@@ -46,10 +46,10 @@ void move_with(const auto offset, bool takes_whole_rows, const Plane* planes, st
   };
   const Plane near = planes[0], far = planes[1];
   const std::int64_t dense_step = near.column_stride, indexed_step = far.column_stride;
+  const auto bytes = static_cast<std::size_t>(columns) * sizeof(T);
+  const bool are_runs = takes_whole_rows && dense_step == 1 && indexed_step == 1;
   // A short row goes as two moves that overlap, since a loop would cost more to start.
-  if (const auto bytes = static_cast<std::size_t>(columns) * sizeof(T); Mode == IndexMode::read && takes_whole_rows &&
-                                                                        dense_step == 1 && indexed_step == 1 &&
-                                                                        bytes >= 16 && bytes <= 32) {
+  if (Mode == IndexMode::read && are_runs && bytes >= 16 && bytes <= 32) {
     for (std::int64_t row = 0; row < rows; ++row) {
       char* to = near.data + row * near.row_stride * std::int64_t{sizeof(T)};
       const char* from = far.data + (row * far.row_stride + offset(row, 0)) * std::int64_t{sizeof(T)};
@@ -61,13 +61,22 @@ void move_with(const auto offset, bool takes_whole_rows, const Plane* planes, st
   for (std::int64_t row = 0; row < rows; ++row) {
     T* __restrict dense = reinterpret_cast<T*>(near.data) + row * near.row_stride;
     T* __restrict indexed = reinterpret_cast<T*>(far.data) + row * far.row_stride;
+    if (!takes_whole_rows && dense_step == 1 && indexed_step == 0) {
+      // Along the last axis, as `gather` mostly is, the positions alone say where to go.
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < columns; ++i) move(dense[i], indexed[offset(row, i)]);
+      continue;
+    }
     if (!takes_whole_rows) {
       for (std::int64_t i = 0; i < columns; ++i)
         move(dense[i * dense_step], indexed[i * indexed_step + offset(row, i)]);
       continue;
     }
     indexed += offset(row, 0);
-    if (dense_step == 1 && indexed_step == 1 && columns >= 4) {
+    if (Mode != IndexMode::add && are_runs && bytes >= 128) {
+      // The C library has the widest vectors, which this file is not compiled for.
+      Mode == IndexMode::read ? std::memcpy(dense, indexed, bytes) : std::memcpy(indexed, dense, bytes);
+    } else if (are_runs && columns >= 4) {
       for (std::int64_t i = 0; i < columns; ++i) move(dense[i], indexed[i]);
     } else {
       for (std::int64_t i = 0; i < columns; ++i) move(dense[i * dense_step], indexed[i * indexed_step]);

@@ -27,6 +27,7 @@ class RowSorter {
   Key* keys() const { return keys_.data; }
 
   void sort(std::int64_t* positions) const {
+    if (length_ <= 64 && keep_ == 1) return void(*positions = best_of_few());
     if (length_ <= 64 && !selects_) return rank(positions);
     const Entry* sorted = selects_ ? select() : sort_all();
     for (std::int64_t i = 0; i < keep_; ++i) positions[i] = static_cast<std::int64_t>(static_cast<Key>(sorted[i]));
@@ -36,6 +37,12 @@ class RowSorter {
   static constexpr int key_bits = 8 * sizeof(Key);
 
   Entry entry(std::int64_t i) const { return Entry{keys_.data[i]} << key_bits | static_cast<Key>(i); }
+
+  std::int64_t best_of_few() const {
+    Entry best = entry(0);
+    for (std::int64_t i = 1; i < length_; ++i) best = std::min(best, entry(i));
+    return static_cast<std::int64_t>(static_cast<Key>(best));
+  }
 
   /// Counts the keys that come before each.
   void rank(std::int64_t* positions) const {

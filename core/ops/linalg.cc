@@ -177,10 +177,11 @@ Tensor bmm(const Tensor& a, const Tensor& b) {
 }
 
 Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOptions options) {
-  const Tensor product = bmm(a, b);
+  Tensor product = bmm(a, b);
   check_factors("baddbmm", impl(product), impl(input));
   if (!broadcasts_to(input.shape(), product.shape()))
     fail("baddbmm: shape {} does not broadcast to the product's {}", input.shape(), product.shape());
+  if (options.beta == 0 && options.alpha == 1 && !wants_grad(input)) return product;
   const Tensor addend = options.beta == 1 ? input : weigh(input, options.beta);
   const std::initializer_list<Operand> terms = {product, options.alpha, addend};
   return wants_grad(product, addend) ? map(MapOp::mul_add, terms) : map_in_place("baddbmm", MapOp::mul_add, terms);

@@ -149,17 +149,27 @@ struct MapRule {
 
   void give(Backward& pass, int input) const {
     const GradientRule& rule = traits_of(op).gradients[input];
-    if (rule.from[0] == Source::unused) return pass.give(input, zeros_like(pass.grad()));
+    if (rule.from[0] == Source::unused)
+      return pass.add_to_part(input, [](const Tensor& /*total*/, bool /*has_values*/) {});
     if (rule.op == MapOp::copy) return pass.give(input, pass.grad());
     std::array<Operand, max_map_inputs> arguments = {0, 0, 0, 0};
     std::size_t count = 0;
     for (; count < arguments.size() && rule.from[count] != Source::unused; ++count)
       arguments[count] = source(pass, rule.from[count]);
-    const auto add_to = [&](const Tensor& total) {
-      map_in_place("backward", MapOp::add_weighed, {total, arguments[0], arguments[1]});
-    };
-    if (rule.op != MapOp::weigh || !pass.add_to_leaf(input, add_to))
-      pass.give(input, map_span(rule.op, {arguments.data(), count}));
+    const Operands given(arguments.data(), count);
+    if (!pass.is_leaf_like_result(input)) return pass.give(input, map_span(rule.op, given));
+    // A leaf keeps its buffer, so a gradient that is made elsewhere would have to be copied.
+    pass.produce(input, [&](const Tensor& total, bool adds) {
+      if (!adds) {
+        Plan plan = make_plan(name_of(rule.op), rule.op, given);
+        plan.device = total.device();
+        launch(rule.op, plan, impl(total), given);
+      } else if (rule.op == MapOp::weigh) {
+        map_in_place("backward", MapOp::add_weighed, {total, given[0], given[1]});
+      } else {
+        total.add_(map_span(rule.op, given));
+      }
+    });
   }
 
   /// In one kernel, if the op has one for that and both are needed.
