@@ -10,13 +10,14 @@
 namespace sheaf::detail::cpu {
 namespace {
 
-[[noreturn, gnu::noinline]] void refuse_position(const char* op, std::int64_t position, Indexed::Axis axis) {
-  throw Error(fmt::format(fmt::runtime(Indexed::message), op, position, axis.size, axis.number));
+/// A whole axis would be passed in memory, and g++ stores it there for every element.
+[[noreturn, gnu::noinline]] void refuse_position(const char* op, std::int64_t position, std::int64_t size, int axis) {
+  throw Error(fmt::format(fmt::runtime(Indexed::message), op, position, size, axis));
 }
 
-SHEAF_INLINE std::int64_t offset_of(const char* op, std::int64_t position, Indexed::Axis axis) {
+SHEAF_INLINE std::int64_t offset_of(const char* op, std::int64_t position, const Indexed::Axis& axis) {
   if (static_cast<std::uint64_t>(position) >= static_cast<std::uint64_t>(axis.size)) [[unlikely]] {
-    if (position >= 0 || position < -axis.size) refuse_position(op, position, axis);
+    if (position >= 0 || position < -axis.size) refuse_position(op, position, axis.size, axis.number);
     position += axis.size;
   }
   return position * axis.stride;
