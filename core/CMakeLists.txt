@@ -7,10 +7,10 @@ sheaf_unit(sheaf_core tensors.cc
   jobs/kinds.cc jobs/loop.cc jobs/submit.cc
   tensor/impl.cc tensor/tensor.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
-  ops/checks.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc ops/linalg.cc ops/map.cc
-  ops/map_batch.cc ops/methods.cc ops/moments.cc ops/multinomial.cc ops/pinned.cc ops/print.cc ops/random.cc
-  ops/reduce.cc ops/reductions.cc ops/row_copier.cc ops/rows.cc ops/scans.cc ops/search.cc ops/selection.cc
-  ops/softmax.cc ops/subscript.cc ops/views.cc
+  ops/checks.cc ops/collective.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc
+  ops/linalg.cc ops/map.cc ops/map_batch.cc ops/methods.cc ops/moments.cc ops/multinomial.cc ops/pinned.cc ops/print.cc
+  ops/random.cc ops/reduce.cc ops/reductions.cc ops/row_copier.cc ops/rows.cc ops/scans.cc ops/search.cc
+  ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
   ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc ops/fused/recurrent.cc)
 sheaf_unit(sheaf_core trees.cc
   value/containers.cc value/print.cc value/value.cc

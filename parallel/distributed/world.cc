@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "core/base/fail.h"
-#include "core/jobs/submit.h"
 #include "core/kernels/convert.h"
+#include "core/ops/collective.h"
 #include "core/tensor/impl.h"
 #include "sheaf/ops.h"
 #include "sheaf/runtime.h"
@@ -170,19 +170,18 @@ void World::start_all_reduce(const Tensor& buffer, parallel::ReduceOp op) {
   const Tensor wide = buffer.device().is_cuda() ? buffer : to(buffer, compute_type(buffer.dtype()));
   if (!wide.is_same(buffer)) widened_.emplace_back(buffer, wide);
   const bool is_max = op == parallel::ReduceOp::max, is_min = op == parallel::ReduceOp::min;
-  submit_collective(wide, -1, is_max ? ReduceOp::max : (is_min ? ReduceOp::min : ReduceOp::sum));
+  start_in_turn(wide, -1, is_max ? ReduceOp::max : (is_min ? ReduceOp::min : ReduceOp::sum));
 }
 
 void World::start_broadcast(const Tensor& buffer, int root) {
-  if (size() > 1 && buffer.numel() > 0) submit_collective(buffer, root, {});
+  if (size() > 1 && buffer.numel() > 0) start_in_turn(buffer, root, {});
 }
 
-void World::submit_collective(const Tensor& buffer, int root, ReduceOp op) {
-  const TensorImpl& own = impl(buffer);
-  auto turn = std::ranges::find(turns_, own.device, &Tensor::device);
-  if (turn == turns_.end()) turn = turns_.insert(turn, allocate({}, DType::u8, own.device));
+void World::start_in_turn(const Tensor& buffer, int root, ReduceOp op) {
+  auto turn = std::ranges::find(turns_, buffer.device(), &Tensor::device);
+  if (turn == turns_.end()) turn = turns_.insert(turn, allocate({}, DType::u8, buffer.device()));
   has_started_collectives_ = true;
-  submit(Collective{own.device, this, own.address(), impl(*turn).address(), own.dtype, own.numel, root, op});
+  start_collective(*this, buffer, *turn, root, op);
 }
 
 void World::run(const Collective& job) {

@@ -54,7 +54,7 @@ class World final : public Peers, public std::enable_shared_from_this<World> {
   void follow_graph() override;
 
  private:
-  void submit_collective(const Tensor& buffer, int root, ReduceOp op);
+  void start_in_turn(const Tensor& buffer, int root, ReduceOp op);
   /// Polls until `is_done`. At the timeout it breaks the group, with what `missing` says.
   void await(const std::string& op, const std::function<bool()>& is_done, const std::function<std::string()>& missing);
   [[noreturn]] void give_up(const std::string& op, const std::string& reason);

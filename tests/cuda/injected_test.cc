@@ -1,5 +1,6 @@
 // Failures that only simulated GPUs can be made to have.
 
+#include <sheaf/capture.h>
 #include <sheaf/gpu.h>
 
 #include <cstdlib>
