@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/context.h"
 #include "core/tensordict/tree.h"
 #include "parallel/distributed/parcel.h"
 #include "parallel/distributed/world.h"
