@@ -45,9 +45,8 @@ SHEAF_INLINE void transpose_squares(T* to, std::int64_t to_stride, const T* from
   namespace hn = hwy::HWY_NAMESPACE;
   const hn::FixedTag<T, Squares * side> tag;
   hn::Vec<decltype(tag)> rows[side], mixed[side];
-  const auto row = [&](int i) __attribute__((always_inline)) {
-    return hn::LoadU(hn::FixedTag<T, side>(), from + i * from_stride);
-  };
+  const hn::FixedTag<T, side> row_tag;  // g++ 16 crashes if the lambda names this type.
+  const auto row = [&](int i) __attribute__((always_inline)) { return hn::LoadU(row_tag, from + i * from_stride); };
   for (int i = 0; i < side; ++i) {
     if constexpr (Squares == 1)
       rows[i] = row(i);
