@@ -20,7 +20,8 @@ namespace {
 Case grown(Case row, std::int64_t factor, std::int64_t only) {
   const auto grows = [&](std::int64_t size) { return only != 0 ? size == only : size > 1; };
   for (Input& input : row.inputs) {
-    for (int axis = 0; axis < input.shape.size(); ++axis) input.shape[axis] *= grows(input.shape[axis]) ? factor : 1;
+    for (int axis = 0; axis < input.shape.size() - input.fixed_axes; ++axis)
+      input.shape[axis] *= grows(input.shape[axis]) ? factor : 1;
     double scale = input.role == Input::Role::weights ? 1 / std::sqrt(factor) : 1;
     if (input.role == Input::Role::positions && grows(static_cast<std::int64_t>(input.high)))
       scale = static_cast<double>(factor);

@@ -7,11 +7,17 @@ sheaf_unit(sheaf_core tensors.cc
   jobs/kinds.cc jobs/loop.cc jobs/submit.cc
   tensor/impl.cc tensor/tensor.cc
   autograd/engine.cc autograd/function.cc autograd/leaf.cc autograd/node.cc autograd/targets.cc
-  ops/checks.cc ops/collective.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc ops/join.cc
-  ops/linalg.cc ops/map.cc ops/map_batch.cc ops/methods.cc ops/moments.cc ops/multinomial.cc ops/pinned.cc ops/print.cc
-  ops/random.cc ops/reduce.cc ops/reductions.cc ops/row_copier.cc ops/rows.cc ops/scans.cc ops/search.cc
-  ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
-  ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/optimizers.cc ops/fused/recurrent.cc)
+  ops/autocast.cc ops/checks.cc ops/collective.cc ops/copy.cc ops/creation.cc ops/elementwise.cc ops/indexing.cc
+  ops/join.cc ops/linalg.cc ops/map.cc ops/map_batch.cc ops/map_rules.cc ops/moments.cc ops/multinomial.cc
+  ops/pinned.cc ops/print.cc ops/random.cc ops/reduce.cc ops/reductions.cc ops/row_copier.cc ops/rows.cc ops/scans.cc
+  ops/search.cc ops/selection.cc ops/softmax.cc ops/subscript.cc ops/views.cc
+  ops/fused/distributions.cc ops/fused/extractor.cc ops/fused/layer_norm.cc ops/fused/optimizers.cc
+  ops/fused/recurrent.cc)
+# Ops that are made of other ops, or whose kernels outweigh their calls.
+sheaf_unit(sheaf_core composed.cc
+  ops/einsum.cc ops/formulas.cc ops/methods.cc ops/quantile.cc ops/triangles.cc
+  ops/fused/attention.cc ops/fused/channel_norm.cc ops/fused/gamma.cc
+  ops/images/convolution.cc ops/images/convolve.cc ops/images/pad.cc ops/images/pooling.cc ops/images/windows.cc)
 sheaf_unit(sheaf_core trees.cc
   value/containers.cc value/print.cc value/value.cc
   tensordict/apply.cc tensordict/batch.cc tensordict/consolidate.cc tensordict/indexing.cc tensordict/overlap.cc
@@ -31,7 +37,8 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
-  cpu/chain.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc)
+  cpu/chain.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc
+  cpu/windows.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc
@@ -63,7 +70,8 @@ elseif(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
 endif()
 
 if(SHEAF_ONEDNN)
-  sheaf_layer(onednn cpu/onednn.cc)
+  sheaf_layer(onednn)
+  sheaf_unit(sheaf_onednn onednn.cc cpu/onednn.cc cpu/onednn_convolution.cc)
   target_link_libraries(sheaf_onednn PRIVATE sheaf::dnnl)
 else()
   sheaf_layer(no_onednn cpu/no_onednn.cc)

@@ -11,7 +11,7 @@ if(SHEAF_GPU_BACK_END STREQUAL "none")
 endif()
 
 set(kernels adam chain copy_rows extractor fused index lines lists map map_packed nonzero radix_sort random reduce rows
-  small_product sort)
+  small_product sort windows)
 list(TRANSFORM kernels REPLACE ".+" "kernels/\\0.cu")
 if(SHEAF_HAS_NCCL)
   set(SHEAF_NCCL_SOURCE ${PROJECT_SOURCE_DIR}/parallel/nccl_communicator.cc)

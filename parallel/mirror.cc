@@ -4,6 +4,7 @@
 
 #include "core/autograd/leaf.h"
 #include "sheaf/autograd.h"
+#include "sheaf/ops.h"
 
 namespace sheaf::detail {
 
@@ -66,6 +67,24 @@ void Mirror::refresh(Communicator& communicator) {
       stamps_[s] = stamp(s);
     }
   }
+}
+
+void Mirror::pool(const RunningMoments& moments) const {
+  const auto number_of = [&](const Tensor& x) {
+    return static_cast<std::size_t>(std::ranges::find_if(sources_, [&](const Tensor& y) { return y.is_same(x); }) -
+                                    sources_.begin());
+  };
+  const std::size_t mean = number_of(moments.mean), var = number_of(moments.var), count = number_of(moments.count);
+  if (stamp(count) == stamps_[count]) return;
+  const auto row_on = [&](std::size_t d) {
+    return RunningMoments{values_.place(mean, d), values_.place(var, d), values_.place(count, d)}.as_row().to(
+        devices_[0]);
+  };
+  // All started from what was broadcast, which the first device's bucket still holds, and which must count only once.
+  std::vector<Tensor> rows = {moments.as_row(), row_on(0)};
+  rows[1][0] *= 1 - std::ssize(devices_);
+  for (std::size_t d = 1; d < devices_.size(); ++d) rows.push_back(row_on(d));
+  moments.pool(stack(rows));
 }
 
 void Mirror::clear_gradients() {

@@ -4,6 +4,7 @@
 
 #include "core/tensor/impl.h"
 #include "core/tensor/replica.h"
+#include "nn/modules/norms.h"
 #include "parallel/buckets.h"
 #include "parallel/communicator.h"
 
@@ -40,6 +41,9 @@ class Mirror : Immovable {
 
   /// Before a forward pass: broadcasts the buckets in which something has changed.
   void refresh(Communicator& communicator);
+
+  /// After it: gives the sources of these statistics what the other devices have added to their copies.
+  void pool(const RunningMoments& moments) const;
 
   /// Before a backward pass: gives each copy that needs it an empty place for its gradient.
   void clear_gradients();

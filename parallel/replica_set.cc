@@ -102,6 +102,10 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
   for (ReplayedCall& call : replayed_) call.forget();
   mirror_.reset();
   listed_.clear();
+  running_moments_.clear();
+  for (const nn::RunningNorm* norm :
+       module != nullptr ? RunningNormAccess::all_under(*module) : std::vector<const nn::RunningNorm*>())
+    running_moments_.push_back({norm->mean, norm->var, norm->count});
   std::vector<Tensor> sources;
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& tensor : tensors) {
@@ -140,6 +144,7 @@ std::vector<Value> ReplicaSet::run(const nn::Module* module, std::vector<Value> 
     shards[i] = graph.leave(result, originals[i], outputs[i]);
   };
   on_workers(*mirror_, shards.size(), std::cref(task));
+  for (std::size_t i = 0; shards.size() > 1 && i < running_moments_.size(); ++i) mirror_->pool(running_moments_[i]);
   if (std::all_of(outputs.begin(), outputs.end(), [](const auto& own) { return own.empty(); })) return shards;
 
   for (std::size_t i = 0; i < shards.size(); ++i) call.graphs[i].drop_unused(originals[i]);

@@ -54,6 +54,8 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   std::shared_ptr<Mirror> mirror_;
   /// Every parameter and buffer as the module last listed them, ties included.
   std::vector<const TensorImpl*> listed_;
+  /// Those of the module's RunningNorms.
+  std::vector<RunningMoments> running_moments_;
   /// One for each device, or none.
   std::deque<ReplayedCall> replayed_;
   Workers workers_;

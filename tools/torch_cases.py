@@ -43,8 +43,32 @@ def tanh_normal(loc: Tensor, scale: Tensor, low: float, high: float | Tensor) ->
     return distributions.TransformedDistribution(distributions.Normal(loc, scale), squash)
 
 
+def train(norm: nn.Module, x: list[Tensor]) -> Any:
+    """One call of a BatchNorm, and its running statistics after that."""
+    return call(norm, x, 1, x[0]), norm.running_mean, norm.running_var
+
+
+def attend(x: list[Tensor], first: int, *arguments: Any, batch_first: bool = False) -> Any:
+    layer = nn.MultiheadAttention(x[0].size(-1), 2, batch_first=batch_first, device="meta")
+    return call(layer, x, first, *arguments)
+
+
+def definite(x: Tensor) -> Tensor:
+    return x + x.mT + 10 * torch.eye(x.size(-1))
+
+
+def steady(x: Tensor) -> Tensor:
+    return x + 4 * torch.eye(x.size(-1))
+
+
+def correlated(loc: Tensor, x: Tensor) -> distributions.Distribution:
+    return distributions.MultivariateNormal(loc, scale_tril=steady(x).tril(), validate_args=False)
+
+
+HELPERS = (call, with_resets, put, tree, tanh_normal, train, attend, definite, steady, correlated)
+
 SCOPE: dict[str, Any] = {
-    **{helper.__name__: helper for helper in (call, with_resets, put, tree, tanh_normal)},
+    **{helper.__name__: helper for helper in HELPERS},
     "torch": torch,
     "nn": nn,
     "F": nn.functional,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <string_view>
 #include <tuple>
 #include <unordered_map>
 
@@ -38,7 +39,7 @@ void add_into(Tensor& total, Tensor grad) {
   if (!grad.defined()) return;
   if (!total.defined()) {
     total = std::move(grad);
-  } else if (is_exclusive(impl(total))) {
+  } else if (!thread_context.grad_enabled && is_exclusive(impl(total))) {
     total.add_(grad);
   } else {
     total = add(total, grad);
@@ -52,7 +53,10 @@ bool is_hooked(const Edge& edge) { return edge.leaf.defined() && !impl(edge.leaf
 class Engine {
  public:
   /// With `chosen`, gradients go there and not into leaves.
-  Engine(bool retains, Targets* chosen) : retains_graph(retains), targets(chosen) {
+  Engine(BackwardOptions options, Targets* chosen)
+      : retains_graph(options.retain_graph || options.create_graph),
+        creates_graph(options.create_graph),
+        targets(chosen) {
     waiting_.reserve(16);
     grads_.reserve(4);
   }
@@ -102,7 +106,7 @@ class Engine {
 
   void mark_served(int input) { served_[static_cast<std::size_t>(input)] = 1; }
 
-  const bool retains_graph;
+  const bool retains_graph, creates_graph;
   Targets* const targets;
 
  private:
@@ -176,6 +180,8 @@ class Engine {
 
 bool Backward::retains_graph() const { return engine_.retains_graph; }
 
+bool Backward::creates_graph() const { return engine_.creates_graph; }
+
 bool Backward::needs(int input) const {
   const Edge& edge = this->input(input);
   Targets* targets = engine_.targets;
@@ -190,6 +196,7 @@ void Backward::give(int input, Tensor grad) {
 }
 
 Tensor* Backward::shared_total(int input) const {
+  if (creates_graph()) return nullptr;
   const Edge& edge = this->input(input);
   Targets* targets = engine_.targets;
   const bool goes_on = targets == nullptr ? static_cast<bool>(edge.node) : targets->lies_beyond(edge);
@@ -204,7 +211,7 @@ void Backward::hand_over(int input, const Tensor& grad) {
 }
 
 TensorImpl* Backward::writable_leaf(const Edge& edge) const {
-  if (!edge.leaf.defined() || engine_.targets != nullptr) return nullptr;
+  if (!edge.leaf.defined() || engine_.targets != nullptr || creates_graph()) return nullptr;
   TensorImpl& leaf = impl(edge.leaf);
   notify(&Observer::on_look, leaf);
   return leaf.requires_grad && leaf.device == edge.device && leaf.dtype == edge.dtype ? &leaf : nullptr;
@@ -212,7 +219,7 @@ TensorImpl* Backward::writable_leaf(const Edge& edge) const {
 
 namespace {
 
-Tensor seed_for(const Tensor& root, const Tensor& gradient) {
+Tensor seed_for(const Tensor& root, const Tensor& gradient, bool keeps_history) {
   if (!root.requires_grad()) {
     fail("backward: the tensor does not require a gradient: no input did, or it was computed under NoGrad");
   }
@@ -225,28 +232,41 @@ Tensor seed_for(const Tensor& root, const Tensor& gradient) {
     fail("backward: the tensor has shape {} but its gradient has {}", root.shape(), gradient.shape());
   }
   // The pass may add to it before it has done reading it.
-  return impl(gradient).storage->is_gradient ? clone(detach(gradient)) : detach(gradient);
+  const Tensor seed = keeps_history ? gradient : detach(gradient);
+  return impl(seed).storage->is_gradient ? clone(seed) : seed;
+}
+
+void require_differentiable(const Node& top, const Targets* targets) {
+  for (const Node* node : with_ancestors({&top}, targets != nullptr ? targets->earliest() : 0)) {
+    if (node->is_differentiable() || (targets != nullptr && !targets->lies_beyond(node))) continue;
+    fail("backward: create_graph cannot pass through {}, whose gradient has no gradient of its own; {}", node->name,
+         node->name == std::string_view("DataParallel") ? "call grad() inside the module that it runs"
+                                                        : "keep it out of what is differentiated twice");
+  }
 }
 
 /// The pass starts from one node above all the roots, so that a root is no special case, even when it is a leaf.
-void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, bool retains_graph,
+void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, BackwardOptions options,
                   Targets* targets = nullptr) {
   if (!gradients.empty() && gradients.size() != roots.size())
     fail("backward: {} tensors but {} gradients", roots.size(), gradients.size());
+  const GradMode mode(options.create_graph);
+  // Each rule works in the types that its op did.
+  const Override exact(thread_context.autocast, DType::f32);
   PoolVector<Tensor> seeds;
-  for (std::size_t i = 0; i < roots.size(); ++i) {
-    seeds.push_back(seed_for(roots[i], gradients.empty() ? Tensor() : gradients[i]));
-  }
+  for (std::size_t i = 0; i < roots.size(); ++i)
+    seeds.push_back(seed_for(roots[i], gradients.empty() ? Tensor() : gradients[i], options.create_graph));
   const Tensor top = allocate({}, DType::f32, Device());
-  Recording recording("backward", roots.size(), [&seeds](Backward& pass) {
-    for (std::size_t i = 0; i < seeds.size(); ++i) pass.give(static_cast<int>(i), std::move(seeds[i]));
-  });
+  Recording recording("backward", roots.size(), Differentiable{[&seeds](Backward& pass) {
+                        for (std::size_t i = 0; i < seeds.size(); ++i)
+                          pass.give(static_cast<int>(i), std::move(seeds[i]));
+                      }});
   for (const Tensor& root : roots) recording.input(root);
   recording.output(top);
 
-  const NoGrad no_grad;
   if (targets != nullptr) targets->trace_from(*impl(top).grad_fn);
-  Engine engine(retains_graph, targets);
+  if (options.create_graph) require_differentiable(*impl(top).grad_fn, targets);
+  Engine engine(options, targets);
   engine.send(Edge(top), top);
   engine.run();
 }
@@ -255,17 +275,18 @@ void run_backward(std::span<const Tensor> roots, std::span<const Tensor> gradien
 }  // namespace detail
 
 void backward(const std::vector<Tensor>& tensors, const std::vector<Tensor>& gradients, BackwardOptions options) {
-  detail::run_backward(tensors, gradients, options.retain_graph);
+  detail::run_backward(tensors, gradients, options);
 }
 
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
-  detail::run_backward({this, 1}, {&gradient, 1}, options.retain_graph);
+  detail::run_backward({this, 1}, {&gradient, 1}, options);
 }
 
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options) {
   detail::Targets targets(inputs);
-  detail::run_backward(outputs, options.grad_outputs, options.retain_graph, &targets);
+  detail::run_backward(outputs, options.grad_outputs, {options.retain_graph, options.create_graph}, &targets);
+  const GradMode mode(options.create_graph);
   std::vector<Tensor> results;
   for (const Tensor& input : inputs) {
     const Tensor& total = *targets.find(detail::Edge(input));

@@ -3,6 +3,7 @@
 #include "core/autograd/node.h"
 #include "core/base/fail.h"
 #include "sheaf/autograd.h"
+#include "sheaf/ops.h"
 
 namespace sheaf {
 
@@ -15,7 +16,7 @@ void detail::release(Leaf* leaf) noexcept { delete leaf; }
 
 const Tensor& detail::Leaf::fresh_buffer(const TensorImpl& owner) {
   const TensorImpl* old = TensorAccess::pointer(buffer);
-  const bool fits = old != nullptr && old->dtype == owner.dtype && old->device == owner.device;
+  const bool fits = old != nullptr && old->dtype == owner.dtype && old->device == owner.device && !old->requires_grad;
   if (!fits || !(is_bucketed || is_exclusive(*old))) buffer = allocate(owner.shape, owner.dtype, owner.device);
   return buffer;
 }
@@ -24,7 +25,11 @@ void detail::accumulate(TensorImpl& leaf, Tensor grad) {
   notify(&Observer::on_look, leaf);
   Leaf& state = *leaf.leaf;
   const std::lock_guard lock(state.mutex);
-  if (state.has_grad) {
+  if (thread_context.grad_enabled) {
+    // The pass creates a graph.
+    if (state.is_bucketed) fail("backward: a replica's gradients cannot have a history; use grad() with create_graph");
+    state.buffer = state.has_grad ? state.buffer + grad : clone(grad);
+  } else if (state.has_grad) {
     state.buffer.add_(grad);
   } else if (!state.buffer.defined() && is_exclusive(impl(grad)) && !impl(grad).requires_grad) {
     state.buffer = std::move(grad);
@@ -61,7 +66,11 @@ Tensor Tensor::grad() const {
 void Tensor::set_grad(const Tensor& grad) const {
   TensorImpl& self = look_at(*this);
   if (!grad.defined()) {
-    if (self.leaf) self.leaf->has_grad = false;
+    if (!self.leaf) return;
+    self.leaf->has_grad = false;
+    // The history of a gradient holds its leaf, so neither would ever be freed.
+    if (const TensorImpl* old = detail::TensorAccess::pointer(self.leaf->buffer); old != nullptr && old->grad_fn)
+      self.leaf->buffer = Tensor();
     return;
   }
   if (!self.leaf || self.grad_fn) fail("set_grad: the tensor is not a leaf that requires a gradient");

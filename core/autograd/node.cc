@@ -5,6 +5,7 @@
 
 #include "core/base/fail.h"
 #include "sheaf/autograd.h"
+#include "sheaf/ops.h"
 #include "sheaf/ops/copy.h"
 
 namespace sheaf {
@@ -56,6 +57,53 @@ const Tensor& Backward::unpack(const Saved& saved) const {
 
 const Edge& Backward::input(int input) const { return node_.inputs[static_cast<std::size_t>(input)]; }
 
+Tensor Backward::stand_in(int input, const Tensor& values) const {
+  if (!values.defined() || !this->input(input).is_needed()) return values;
+  // A node of its own lets `grad` tell this input from another that is the same tensor.
+  Tensor result = detach(values);
+  Recording recording(node_.name, 1, PassThrough());
+  recording.input(this->input(input));
+  recording.output(result);
+  return result;
+}
+
+Tensor Backward::as_output(int output, const Tensor& values) const {
+  if (!creates_graph() || !values.defined()) return values;
+  Tensor result = detach(values);
+  TensorImpl& own = impl(result);
+  retain(&node_);
+  own.grad_fn = Ref(&node_);
+  own.output = output;
+  own.requires_grad = true;
+  return result;
+}
+
+void Backward::give_by_definition(std::vector<Tensor> stand_ins, const Definition& definition) {
+  std::vector<Tensor> wanted, roots;
+  std::vector<int> numbers;
+  GradOptions options = {.allow_unused = true, .create_graph = creates_graph()};
+  const GradMode recorded(true);
+  for (int input = 0; Tensor & x : stand_ins) {
+    if (creates_graph() || needs(input)) x = stand_in(input, x);
+    if (x.defined() && needs(input)) {
+      wanted.push_back(x);
+      numbers.push_back(input);
+    }
+    ++input;
+  }
+  if (wanted.empty()) return;
+  for (int output = 0; const Tensor& y : definition(stand_ins)) {
+    if (const Tensor& seed = grad(output++); seed.defined() && y.requires_grad()) {
+      roots.push_back(y);
+      options.grad_outputs.push_back(seed);
+    }
+  }
+  std::vector<Tensor> slopes = sheaf::grad(roots, wanted, options);
+  const GradMode as_before(creates_graph());
+  for (std::size_t i = 0; i < slopes.size(); ++i)
+    give(numbers[i], slopes[i].defined() ? std::move(slopes[i]) : zeros_like(wanted[i]));
+}
+
 void Recording::output(const Tensor& tensor) {
   if (node_->outputs == 0) {
     // A Lamport clock: it orders the graph with no counter shared between threads.
@@ -75,13 +123,14 @@ void Recording::output(const Tensor& tensor) {
 
 Tensor exclusive(const Tensor& grad) { return is_exclusive(impl(grad)) ? grad : clone(grad); }
 
-std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes) {
+std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes, std::uint64_t earliest) {
   std::vector<const Node*> found;
   std::unordered_set<const Node*> seen = {nullptr};
   std::ranges::copy_if(nodes, std::back_inserter(found), [&](const Node* node) { return seen.insert(node).second; });
   for (std::size_t next = 0; next < found.size(); ++next) {
     for (const Edge& edge : found[next]->inputs) {
-      if (seen.insert(edge.node.get()).second) found.push_back(edge.node.get());
+      if (edge.node && edge.node->order >= earliest && seen.insert(edge.node.get()).second)
+        found.push_back(edge.node.get());
     }
   }
   return found;

@@ -3,6 +3,8 @@
 // The gradient graph. An op computes its result and then, if `wants_grad`, records its rule beside it:
 //
 //   if (wants_grad(x)) record("sqrt", y, {x}, [y = Saved(y)](Backward& pass) { pass.give(0, pass.grad() / ...); });
+//
+// A pass with `create_graph` runs the rules with recording on. It refuses one that is not marked `Differentiable`.
 
 #include <cstdint>
 #include <functional>
@@ -73,7 +75,7 @@ struct VersionShifts {
   std::unordered_set<const Storage*> needed;
 };
 
-/// What a gradient rule works with. Rules run without recording.
+/// What a gradient rule works with. Rules run without recording, unless the pass `creates_graph`.
 class Backward {
  public:
   Backward(Engine& engine, Node& node, std::span<const Tensor> grads) : engine_(engine), node_(node), grads_(grads) {}
@@ -84,11 +86,28 @@ class Backward {
   const Edge& input(int input) const;
   bool needs(int input) const;
   bool retains_graph() const;
+  bool creates_graph() const;
   /// Throws if the tensor has changed since it was saved.
   const Tensor& unpack(const Saved& saved) const;
   Operand unpack(const SavedOperand& x) const {
     return x.tensor.tensor_.defined() ? Operand(unpack(x.tensor)) : x.number;
   }
+
+  /// In a pass that creates a graph, these give saved values the history of an input or an output. In any other they
+  /// return the values as they are. Undefined ones stay so.
+  Tensor as_input(int input, const Tensor& values) const { return creates_graph() ? stand_in(input, values) : values; }
+  Tensor as_output(int output, const Tensor& values) const;
+
+  /// Gives the gradients by a pass through the op's definition in ordinary ops. That gets a stand-in for each input,
+  /// which need only lead to the same slopes as the input itself, and returns the outputs. An input with an undefined
+  /// stand-in is left out.
+  using Definition = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+  void give_by_definition(std::vector<Tensor> stand_ins, const Definition& definition);
+
+  /// For a linear op, whose rule has worked out `result` from the gradient with no history. The gradient of that is
+  /// the op itself, which `again(pass, x)` applies.
+  template <class Again>
+  void give_adjoint(int input, const Tensor& result, const Again& again);
 
   /// Hands on an input's gradient. It is summed over broadcast axes and converted as needed. Undefined means none.
   void give(int input, Tensor grad);
@@ -141,10 +160,24 @@ class Backward {
     if (!has_values) *total = allocate(edge.shape, edge.dtype, edge.device);
     write(*total, has_values);
   }
+  /// The same in a rule that is `Differentiable`, with `again` as for `give_adjoint`.
+  template <class Add, class Again>
+  void add_to_part(int input, Add add, const Again& again) {
+    if (!creates_graph()) return add_to_part(input, add);
+    const Edge& edge = this->input(input);
+    const Tensor total = allocate(edge.shape, edge.dtype, edge.device);
+    {
+      const Override unrecorded(thread_context.grad_enabled, false);
+      add(total.zero_(), false);
+    }
+    give_adjoint(input, total, again);
+  }
+
   /// As `give`, for a contiguous gradient like the input that the rule has done with. It may become that total.
   void hand_over(int input, const Tensor& grad);
 
  private:
+  Tensor stand_in(int input, const Tensor& values) const;
   TensorImpl* writable_leaf(const Edge& edge) const;
   /// Where the input's gradient may be added to in place, if anywhere. It starts undefined.
   Tensor* shared_total(int input) const;
@@ -163,6 +196,7 @@ class Node : public Counted {
   /// Frees what the rule holds. A rule that holds nothing stays usable, like the view of a parameter that is taken
   /// once, outside the training loop.
   virtual void free_saved() = 0;
+  virtual bool is_differentiable() const = 0;
 
   const char* name;
   PoolVector<Edge> inputs;
@@ -180,8 +214,8 @@ class Node : public Counted {
 /// `grad` itself if nothing else can see it, and otherwise a copy: either way, one that may be changed or kept.
 Tensor exclusive(const Tensor& grad);
 
-/// `nodes` and all that they depend on, each once.
-std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes);
+/// `nodes` and all that they depend on, each once, but none whose order is under `earliest`.
+std::vector<const Node*> with_ancestors(const std::vector<const Node*>& nodes, std::uint64_t earliest = 0);
 
 [[noreturn]] void refuse_second_backward(const char* op);
 
@@ -192,6 +226,20 @@ struct Reusable : Rule {
 };
 template <class Rule>
 Reusable(Rule) -> Reusable<Rule>;
+
+/// Marks a rule whose gradients have their whole history when the pass creates a graph.
+template <class Rule>
+struct Differentiable : Rule {
+  static constexpr bool is_differentiable = true;
+};
+template <class Rule>
+Differentiable(Rule) -> Differentiable<Rule>;
+
+/// The rule of an op that only copies, converts or broadcasts.
+struct PassThrough {
+  static constexpr bool is_differentiable = true;
+  void operator()(Backward& pass) const { pass.give(0, pass.grad()); }
+};
 
 template <class Rule>
 class RuleNode final : public Node {
@@ -205,6 +253,10 @@ class RuleNode final : public Node {
 
   void free_saved() override {
     if constexpr (!std::is_trivially_destructible_v<Rule> && !requires { Rule::is_reusable; }) rule_.reset();
+  }
+
+  bool is_differentiable() const override {
+    return requires { Rule::is_differentiable; };
   }
 
  private:
@@ -221,6 +273,7 @@ class Recording {
   }
 
   void input(const Tensor& tensor) { node_->inputs.emplace_back(tensor); }
+  void input(const Edge& edge) { node_->inputs.push_back(edge); }
   /// Gives a new tensor this history. One that is not floating point takes its number but no gradient.
   void output(const Tensor& tensor);
 
@@ -239,6 +292,14 @@ void record(const char* op, TensorRefs outputs, TensorRefs inputs, Rule rule) {
 template <class Rule>
 void record(const char* op, const Tensor& output, TensorRefs inputs, Rule rule) {
   record(op, TensorRefs{output}, inputs, std::move(rule));
+}
+
+template <class Again>
+void Backward::give_adjoint(int input, const Tensor& result, const Again& again) {
+  if (wants_grad(grad()))
+    record(node_.name, result, {grad()},
+           Differentiable{[again](Backward& pass) { pass.give(0, again(pass, pass.grad())); }});
+  give(input, result);
 }
 
 }  // namespace sheaf::detail

@@ -18,7 +18,10 @@ class Targets {
   Tensor* find(const Edge& edge) { return find(place_of(edge)); }
   Tensor* find(const Node& node, int output) { return find(Place(&node, output)); }
   /// Whether some target lies on the far side of the edge's node.
-  bool lies_beyond(const Edge& edge) const { return useful_.contains(edge.node.get()); }
+  bool lies_beyond(const Edge& edge) const { return lies_beyond(edge.node.get()); }
+  bool lies_beyond(const Node* node) const { return useful_.contains(node); }
+  /// No node of a lower order leads to a target.
+  std::uint64_t earliest() const { return earliest_; }
 
  private:
   /// A node and one of its outputs, or a leaf.
@@ -28,6 +31,7 @@ class Targets {
 
   std::map<Place, Tensor> totals_;
   std::unordered_set<const Node*> useful_;
+  std::uint64_t earliest_ = UINT64_MAX;
 };
 
 }  // namespace sheaf::detail

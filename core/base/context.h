@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/immovable.h"
+#include "sheaf/dtype.h"
 
 namespace sheaf::detail {
 
@@ -63,6 +64,8 @@ struct Site {
 /// A worker takes all of this from its caller.
 struct ThreadContext {
   bool grad_enabled = true;
+  /// The type of an Autocast's products, or f32 if there is none.
+  DType autocast = DType::f32;
   /// The thread's work is being recorded, for a replay.
   bool is_capturing = false;
   /// The DataParallel replica that the thread works for, and its share of the CPU's threads. Null and 0 elsewhere.
@@ -78,6 +81,7 @@ struct ThreadContext {
 inline constinit thread_local ThreadContext thread_context;
 
 inline bool is_capturing() { return thread_context.is_capturing; }
+inline bool is_autocasting() { return thread_context.autocast != DType::f32; }
 
 /// Sees all threads. It is never destroyed, since another thread may be inside it.
 inline constinit std::atomic<Observer*> process_observer = nullptr;

@@ -2,6 +2,7 @@
 
 #include "core/cpu/threads.h"
 #include "core/jobs/backend.h"
+#include "core/jobs/triangles.h"
 
 namespace sheaf::detail::cpu {
 namespace {
@@ -73,8 +74,38 @@ void run(const Unravel& job) {
 }
 
 void run(const Search& job) {
-  parallel_for(job.rows * job.count, 16, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) search_line(job, i / job.count, i);
+  with_compute_type(job.dtype, [&]<class T>(T) {
+    parallel_for(job.rows * job.count, 16, [&](std::int64_t begin, std::int64_t end) {
+      const Search own = job;  // The stores cannot alias this.
+      const Divisor count(own.count);
+      for (std::int64_t i = begin; i < end; ++i) search_line<T>(own, count.quotient_of(i), i);
+    });
+  });
+}
+
+void run(const Cholesky& job) {
+  parallel_for(job.batch, job.size * job.size * job.size / 8, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i)
+      job.dtype == DType::f64 ? factorise<double>(job, i) : factorise<float>(job, i);
+  });
+}
+
+void run(const TriangularSolve& job) {
+  // As many columns as stay in the L1 cache.
+  const std::int64_t columns = job.columns.value, width = std::max<std::int64_t>(4096 / job.size, 16);
+  parallel_for(job.batch, job.size * job.size * columns / 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      for (std::int64_t first = 0; first < columns; first += width) {
+        const std::int64_t count = std::min(width, columns - first);
+        job.dtype == DType::f64 ? substitute<double>(job, i, first, count) : substitute<float>(job, i, first, count);
+      }
+    }
+  });
+}
+
+void run(const Gamma& job) {
+  parallel_for(job.numel, 32, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) gamma_element(job, i);
   });
 }
 

@@ -1,5 +1,6 @@
-// Without oneDNN, our own kernel takes the large products too.
+// Without oneDNN, our own kernel takes the large products too, and convolutions go by way of patches.
 
+#include "core/base/fail.h"
 #include "core/cpu/gemm.h"
 
 namespace sheaf::detail::cpu {
@@ -10,4 +11,8 @@ void large_gemm(const Gemm& job) {
   small_gemm(plain);
 }
 
+void run(const Convolution& job) { fail("{}: this sheaf was built without oneDNN", job.name()); }
+
 }  // namespace sheaf::detail::cpu
+
+bool sheaf::detail::can_convolve(const Convolution& /*job*/) { return false; }

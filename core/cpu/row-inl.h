@@ -45,7 +45,8 @@ class Row {
     SHEAF_INLINE Value keep(Value value) const { return value.store(row.kept_ + number * lanes), value; }
     SHEAF_INLINE Value kept(const auto& /*again*/) const { return load(row.kept_ + number * lanes); }
     SHEAF_INLINE Value sum_before(Value value) const {
-      if (!row.is_along_) return std::exchange(row.sum_so_far_, row.sum_so_far_ + value);
+      // Not std::exchange, which is compiled for another instruction set and, unless it is inlined, garbles a vector.
+      if (const Value before = row.sum_so_far_; !row.is_along_) return row.sum_so_far_ = before + value, before;
       T sums[lanes], total = hn::GetLane(row.sum_so_far_.raw);
       value.store(sums);
       for (int i = seen; i < lanes; ++i) total += std::exchange(sums[i], total);

@@ -24,6 +24,9 @@ SHEAF_JOBS(SHEAF_DECLARE)
 }
 #undef SHEAF_DECLARE
 
+/// Whether the CPU has a way to run this job that beats patches times a matrix. It looks at no address.
+bool can_convolve(const Convolution& job);
+
 // The CPU has no counterpart for the rest. It is defined by `cuda/`, or by no_cuda.cc in a build without CUDA.
 
 MemoryStats gpu_memory_stats(Device device);

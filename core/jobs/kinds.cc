@@ -14,6 +14,7 @@ constexpr const char* reduce_names[] = {"sum", "sum_squares", "max", "min", "arg
 constexpr const char* product_names[] = {"matmul", "matmul+relu", "matmul+tanh"};
 constexpr const char* biased_names[] = {"matmul+bias", "matmul+bias+relu", "matmul+bias+tanh"};
 constexpr const char* index_names[] = {"index_read", "index_write", "index_add"};
+constexpr const char* gamma_names[] = {"lgamma", "polygamma", "gamma_sample", "gamma_sample_grad"};
 constexpr const char* random_names[] = {"rand", "randn", "randint"};
 
 }  // namespace
@@ -28,6 +29,7 @@ const char* name_of(RowOp op) { return row_names[static_cast<int>(op)]; }
 const char* Reduce::name() const { return reduce_names[static_cast<int>(op)]; }
 const char* Gemm::name() const { return (bias.data ? biased_names : product_names)[static_cast<int>(activation)]; }
 const char* Indexed::name() const { return index_names[static_cast<int>(mode)]; }
+const char* Gamma::name() const { return gamma_names[static_cast<int>(op)]; }
 const char* Random::name() const { return random_names[static_cast<int>(distribution)]; }
 
 Map Gemm::activation_pass() const {

@@ -6,6 +6,7 @@
 // each from `start` without writing. `after(state, segment)` is then where the next segment starts.
 
 #include "core/jobs/kinds.h"
+#include "core/kernels/gamma.h"
 #include "core/kernels/unbounded.h"
 
 namespace sheaf::detail {
@@ -96,6 +97,17 @@ struct GaeScan {
   }
 };
 
+SHEAF_INLINE void gamma_element(const Gamma& job, std::int64_t i) {
+  const double x = job.in.as<const double>()[i];
+  double& out = job.out.as<double>()[i];
+  switch (job.op) {
+    case GammaOp::log_gamma: out = log_gamma(x); break;
+    case GammaOp::polygamma: out = polygamma(job.order, x); break;
+    case GammaOp::log_sample: out = log_gamma_sample(x, job.second.as<const std::uint64_t>()[i]); break;
+    case GammaOp::log_sample_slope: out = log_sample_slope(x, job.second.as<const double>()[i]); break;
+  }
+}
+
 SHEAF_INLINE void unravel_line(const Unravel& job, std::int64_t i) {
   std::int64_t rest = job.positions.as<const std::int64_t>()[i],
                *coordinates = job.coordinates.as<std::int64_t>() + i * job.rank;
@@ -107,14 +119,26 @@ SHEAF_INLINE void unravel_line(const Unravel& job, std::int64_t i) {
   coordinates[0] = rest;
 }
 
-/// Counts the sums but the last that are at most share `i` of the last, without a branch on any.
-SHEAF_INLINE void search_line(const Search& job, std::int64_t row, std::int64_t i) {
-  const double *sums = job.sums.as<const double>() + row * job.length,
-               target = job.shares.as<const double>()[i] * sums[job.length - 1];
+/// How many of `length` sorted keys come before the value, without a branch on any.
+template <class T>
+SHEAF_INLINE std::int64_t count_before(const T* keys, std::int64_t length, T value, bool counts_ties) {
+  // A NaN comes last, as it does in a sort.
+  const auto is_before = [&](T key) {
+    return counts_ties ? (key <= value) | (value != value) : !(key >= value) & (key == key);
+  };
   std::int64_t found = 0;
-  for (std::int64_t left = job.length; left > 1; left -= left / 2)
-    found += sums[found + left / 2 - 1] <= target ? left / 2 : 0;
-  job.positions.as<std::int64_t>()[i] = found;
+  for (std::int64_t left = length + 1; left > 1; left -= left / 2)
+    found += -std::int64_t{is_before(keys[found + left / 2 - 1])} & left / 2;
+  return found;
+}
+
+template <class T>
+SHEAF_INLINE void search_line(const Search& job, std::int64_t row, std::int64_t i) {
+  const T *keys = job.keys.as<const T>() + row * job.length, value = job.values.as<const T>()[i];
+  const bool is_share = job.mode == Search::Mode::share;
+  job.positions.as<std::int64_t>()[i] =
+      count_before(keys, job.length - (is_share ? 1 : 0), is_share ? value * keys[job.length - 1] : value,
+                   job.mode != Search::Mode::before);
 }
 
 }  // namespace sheaf::detail

@@ -15,7 +15,7 @@
   X(Sin, sin) X(Cos, cos) X(Tanh, tanh) X(Sigmoid, sigmoid) X(Relu, relu) X(Silu, silu) X(Softplus, softplus)       \
   X(Asin, asin) X(Acos, acos) X(Atanh, atanh) X(Erf, erf) X(Gelu, gelu) X(Log2, log2) X(Log10, log10)               \
   X(Tan, tan) X(Atan, atan) X(Trunc, trunc) X(LogicalNot, logical_not) X(IsNan, isnan) X(IsFinite, isfinite)        \
-  X(IsInf, isinf)
+  X(IsInf, isinf) X(Mish, mish) X(Softsign, softsign)
 
 // Each of these becomes the public `Tensor name(const Operand&, const Operand&)`.
 #define SHEAF_BINARY_OPS(X)                                                                                         \
@@ -31,35 +31,39 @@
   X(LogRatio, log_ratio) X(LogSigmoid, logsigmoid) X(LogAddExp, logaddexp) X(NanToNum, nan_to_num) X(Huber, huber)  \
   X(BinaryCrossEntropy, binary_cross_entropy) X(RaceKey, race_key) X(HuberBetween, huber_between)                   \
   X(Descend, descend) X(ZerothPower, zeroth_power) X(ThirdPower, third_power) X(InverseSquare, inverse_square)       \
-  X(Squash, squash)
+  X(Squash, squash) X(AddWeighed, add_weighed) X(DecaySquares, decay_squares) X(OverRoot, over_root)
 
-// These serve gradient rules.
-#define SHEAF_GRADIENT_OPS(X)                                                                                       \
-  X(ByFirst<Abs>, abs_grad) X(ByFirst<Square>, square_grad) X(ByFirst<Reciprocal>, reciprocal_grad)                 \
-  X(ByFirst<Sqrt>, sqrt_grad) X(ByFirst<Rsqrt>, rsqrt_grad) X(ByFirst<Expm1>, expm1_grad)                           \
-  X(ByFirst<Log1p>, log1p_grad) X(ByFirst<Sin>, sin_grad) X(ByFirst<Cos>, cos_grad) X(ByFirst<Tanh>, tanh_grad)     \
-  X(ByFirst<Sigmoid>, sigmoid_grad) X(ByFirst<Relu>, relu_grad) X(ByFirst<LeakyRelu>, leaky_relu_grad)              \
+// These serve gradient rules, and are linear in their first input, which is the result's gradient. Those of the first
+// list only step with their other inputs. The rest get their own slopes from their formulas: see core/ops/formulas.h.
+#define SHEAF_STEP_GRADIENT_OPS(X)                                                                                  \
+  X(ByFirst<Abs>, abs_grad) X(ByFirst<Relu>, relu_grad) X(ByFirst<LeakyRelu>, leaky_relu_grad)                      \
+  X(BySecond<Remainder>, remainder_grad) X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) \
+  X(ByFirst<Clamp>, clamp_grad) X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad)               \
+  X(ByFirst<NanToNum>, nan_to_num_grad)
+#define SHEAF_SMOOTH_GRADIENT_OPS(X)                                                                                \
+  X(ByFirst<Square>, square_grad) X(ByFirst<Reciprocal>, reciprocal_grad) X(ByFirst<Sqrt>, sqrt_grad)               \
+  X(ByFirst<Rsqrt>, rsqrt_grad) X(ByFirst<Expm1>, expm1_grad) X(ByFirst<Log1p>, log1p_grad)                         \
+  X(ByFirst<Sin>, sin_grad) X(ByFirst<Cos>, cos_grad) X(ByFirst<Tanh>, tanh_grad) X(ByFirst<Sigmoid>, sigmoid_grad) \
   X(ByFirst<Elu>, elu_grad) X(ByFirst<Silu>, silu_grad) X(ByFirst<Softplus>, softplus_grad)                         \
   X(ByFirst<Asin>, asin_grad) X(ByFirst<Acos>, acos_grad) X(ByFirst<Atanh>, atanh_grad) X(ByFirst<Erf>, erf_grad)   \
   X(ByFirst<Gelu>, gelu_grad) X(ByFirst<Log2>, log2_grad) X(ByFirst<Log10>, log10_grad) X(BySecond<Div>, div_grad)  \
-  X(BySecond<Remainder>, remainder_grad) X(ByFirst<Pow>, pow_base_grad) X(BySecond<Pow>, pow_exponent_grad)         \
-  X(ByThird<Lerp>, lerp_weight_grad) X(ByFirst<Atan2>, atan2_y_grad) X(BySecond<Atan2>, atan2_x_grad)               \
-  X(LargerGrad, larger_grad) X(KeepIfLe, keep_if_le) X(KeepIfLt, keep_if_lt) X(ByFirst<Clamp>, clamp_grad)          \
-  X(BySecond<Clamp>, clamp_low_grad) X(ByThird<Clamp>, clamp_high_grad) X(ByFirst<Lerp>, lerp_start_grad)           \
-  X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)                            \
+  X(ByFirst<Pow>, pow_base_grad) X(BySecond<Pow>, pow_exponent_grad) X(ByThird<Lerp>, lerp_weight_grad)             \
+  X(ByFirst<Atan2>, atan2_y_grad) X(BySecond<Atan2>, atan2_x_grad) X(ByFirst<Lerp>, lerp_start_grad)                \
+  X(BySecond<NormalLogProb>, normal_loc_grad) X(ByThird<NormalLogProb>, normal_scale_grad)                          \
   X(ByFirst<Div>, numerator_grad) X(BySecond<LogRatio>, log_ratio_grad) X(ByFirst<Tan>, tan_grad)                   \
   X(ByFirst<Atan>, atan_grad) X(ByFirst<LogSigmoid>, logsigmoid_grad) X(ByFirst<LogAddExp>, logaddexp_grad)         \
-  X(ByFirst<NanToNum>, nan_to_num_grad) X(ByFirst<Huber>, huber_grad) X(ByFirst<BinaryCrossEntropy>, logit_grad)    \
+  X(ByFirst<Huber>, huber_grad) X(ByFirst<BinaryCrossEntropy>, logit_grad)                                          \
   X(BySecond<BinaryCrossEntropy>, label_grad) X(DeviationGrad, deviation_grad)                                      \
   X(ByFirst<ThirdPower>, third_power_grad) X(ByFirst<InverseSquare>, inverse_square_grad)                           \
-  X(AddWeighed, add_weighed) X(ByFirst<Squash>, squash_grad)
+  X(ByFirst<Squash>, squash_grad) X(ByFirst<Mish>, mish_grad) X(ByFirst<Softsign>, softsign_grad)
 
 // These can also run over a list of tensors in one kernel.
 #define SHEAF_LIST_OPS(X)                                                                                           \
   X(Copy, copy) X(Neg, neg) X(Add, add) X(Sub, sub) X(Mul, mul) X(Div, div) X(Lerp, lerp) X(Clamp, clamp)           \
-  X(MulAdd, mul_add) X(Descend, descend)
+  X(MulAdd, mul_add) X(Descend, descend) X(DecaySquares, decay_squares) X(OverRoot, over_root)
 
-#define SHEAF_MAP_OPS(X) SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_GRADIENT_OPS(X)
+#define SHEAF_MAP_OPS(X)                                                                                            \
+  SHEAF_UNARY_OPS(X) SHEAF_BINARY_OPS(X) SHEAF_OTHER_OPS(X) SHEAF_STEP_GRADIENT_OPS(X) SHEAF_SMOOTH_GRADIENT_OPS(X)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -178,6 +182,15 @@ struct MulAdd : MapFunctor<3, Domain::numeric> {
 
 struct Descend : MapFunctor<3, Domain::real> {
   SHEAF_VALUE(V parameter, V direction, V rate) { return parameter - direction * rate; }
+};
+
+/// These two are RMSprop's.
+struct DecaySquares : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V average, V x, V share) { return average + share * (x * x - average); }
+};
+
+struct OverRoot : MapFunctor<3, Domain::real> {
+  SHEAF_VALUE(V x, V variance, V eps) { return x / (sqrt(greater_of(V(0), variance)) + eps); }
 };
 
 struct Div : MapFunctor<2, Domain::real> {
@@ -300,7 +313,7 @@ struct Lerp : MapFunctor<3, Domain::real> {
                                               {MapOp::weigh, {grad, third}},
                                               {MapOp::lerp_weight_grad, {grad, first, second}}};
   SHEAF_FORMULA(by_first)(V g, V w) { return g * (V(1) - w); }
-  SHEAF_FORMULA(by_third)(V g, V a, V b) { return select(a == b, V(0), g * (b - a)); }
+  SHEAF_FORMULA(by_third)(V g, V a, V b) { return select(a == b && abs(a) == V(INFINITY), V(0), g * (b - a)); }
 };
 
 // Real functions
@@ -470,6 +483,27 @@ struct Softplus : MapFunctor<1, Domain::real> {
   SHEAF_GRADIENT(softplus_grad, first)(V g, V x) { return g * logistic(x); }
 };
 
+/// `x * tanh(softplus(x))`. With `e = exp(x)`, that tanh is `n / (n + 2)` for `n = e (e + 2)`. Past 20 it is 1.
+struct Mish : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) {
+    const V e = exp(lesser_of(V(20), x)), n = e * (e + V(2));
+    return times(x, n / (n + V(2)));
+  }
+  SHEAF_GRADIENT(mish_grad, first)(V g, V x) {
+    const V near = lesser_of(V(20), x), e = exp(near), n = e * (e + V(2)), share = V(1) / (n + V(2));
+    return g * (share * (n + times(near, V(4) * e * (e + V(1)) * share)));
+  }
+};
+
+struct Softsign : MapFunctor<1, Domain::real> {
+  SHEAF_VALUE(V x) {
+    // In this form each step is monotonic, and so the whole is. Tiny inputs would overflow in it.
+    const V size = abs(x), y = select(size < V(1e-20), size, V(1) / (V(1) + V(1) / size));
+    return select(x < V(0), -y, y);
+  }
+  SHEAF_GRADIENT(softsign_grad, first)(V g, V x) { return g * InverseSquare::value(V(1) + x * Sign::value(x)); }
+};
+
 struct LogSigmoid : MapFunctor<1, Domain::real> {
   SHEAF_VALUE(V x) { return -softplus(-x); }
   SHEAF_GRADIENT(logsigmoid_grad, first)(V g, V x) { return g * logistic(-x); }
@@ -480,7 +514,8 @@ struct LogAddExp : MapFunctor<2, Domain::real> {
   static constexpr GradientRules gradients = {{MapOp::logaddexp_grad, {grad, first, second}},
                                               {MapOp::logaddexp_grad, {grad, second, first}}};
   SHEAF_FORMULA(by_first)(V g, V a, V b) {
-    return g * select(a == b, select(a == V(-INFINITY), V(0), V(0.5)), logistic(a - b));
+    const V gap = a - b;
+    return g * select(a == b && gap != gap, select(a < V(0), V(0), V(0.5)), logistic(gap));
   }
 };
 

@@ -12,7 +12,8 @@
   X(TanhNormalSample, tanh_normal_sample) X(TanhNormalSampleGrad, tanh_normal_sample_grad)                          \
   X(TanhNormalLogProb, tanh_normal_log_prob) X(TanhNormalLogProbGrad, tanh_normal_log_prob_grad)                    \
   X(Standardize, standardize) X(MergeMoments, merge_moments) X(CheckedWeight, checked_weight)                      \
-  X(MaximumGrads, maximum_grad) X(NormalLogProbGrads, normal_log_prob_grad)
+  X(MaximumGrads, maximum_grad) X(NormalLogProbGrads, normal_log_prob_grad) X(Normalize, normalize)                 \
+  X(NormalizeGrad, normalize_grad) X(Cross, cross)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -117,11 +118,31 @@ struct NormalLogProbGrads {
   }
 };
 
+/// The cross product, from the three parts of each vector.
+struct Cross {
+  SHEAF_APPLY(3, 6) {
+    out[0] = times(in[1], in[5]) - times(in[2], in[4]);
+    out[1] = times(in[2], in[3]) - times(in[0], in[5]);
+    out[2] = times(in[0], in[4]) - times(in[1], in[3]);
+  }
+};
+
 // Statistics
 
 /// From x, the mean, the variance and epsilon. With a mean of 0, it is its own gradient.
 struct Standardize {
   SHEAF_APPLY(1, 4) { out[0] = (in[0] - in[1]) / sqrt(in[2] + in[3]); }
+};
+
+/// From x, its mean, a scale and a shift.
+struct Normalize {
+  SHEAF_APPLY(1, 4) { out[0] = (in[0] - in[1]) * in[2] + in[3]; }
+};
+
+/// From the gradient, x, its mean, the inverse of its spread, the weight, and the means of the weighted gradient by
+/// itself and times x standardised.
+struct NormalizeGrad {
+  SHEAF_APPLY(1, 7) { out[0] = times(times(in[0], in[4]) - in[5] - times((in[1] - in[2]) * in[3], in[6]), in[3]); }
 };
 
 /// Chan, Golub and LeVeque's rule for two samples together. From the mean, the variance and the size of each.

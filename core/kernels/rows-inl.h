@@ -25,7 +25,7 @@
 #define SHEAF_ROW_OPS(X)                                                                                            \
   X(Softmax, softmax) X(SoftmaxGrad, softmax_grad) X(LogSoftmax, log_softmax) X(LogSoftmaxGrad, log_softmax_grad)   \
   X(ClassLogProb, class_log_prob) X(DrawClass, draw_class) X(Variance, variance) X(LayerNorm, layer_norm)           \
-  X(LayerNormGrad, layer_norm_grad) X(ProdGrad, prod_grad)
+  X(LayerNormGrad, layer_norm_grad) X(ProdGrad, prod_grad) X(NormalizeSums, normalize_sums)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -147,21 +147,26 @@ struct DrawClass {
 /// The mean of input 0, and the sum of its squared deviations in `unit`s.
 template <class V>
 struct Moments {
-  /// A variance far under `floor` does not matter.
+  /// A variance far under `floor` does not matter. Without `centres`, the mean counts as 0.
   template <class Row>
-  SHEAF_INLINE Moments(Row& row, V floor) : unit(1) {
-    const V share = V(1) / row.length(), first = rough = row.template fold<SumFold>(SHEAF_AT { return at[0] * share; });
-    // What the first mean lost to rounding is all that is left of values that lie close together and far from zero.
-    correction = row.template fold<SumFold>(SHEAF_AT { return at[0] - first; }) / row.length();
-    if (const auto fits = abs(correction) < V(INFINITY); !in_all_lanes(fits))
-      correction = select(fits, correction, row.template fold<SumFold>(SHEAF_AT { return (at[0] - first) * share; }));
-    const V second = correction;
+  SHEAF_INLINE Moments(Row& row, V floor, bool centres = true) : rough(0), correction(0), unit(1) {
+    if (centres) find_mean(row);
+    const V first = rough, second = correction;
     squares = row.template fold<SumFold>(SHEAF_AT { return Square::value(at[0] - first - second); });
     const auto is_in_range = squares < V(INFINITY) && squares + floor > V(1e-25);
     if (in_all_lanes(is_in_range)) return;
     const V largest = larger(row.template fold<MaxFold>(SHEAF_AT { return abs(at[0] - first - second); }), sqrt(floor));
     const V size = unit = select(is_in_range || largest + largest == largest, V(1), largest);
     squares = row.template fold<SumFold>(SHEAF_AT { return Square::value((at[0] - first - second) / size); });
+  }
+
+  template <class Row>
+  SHEAF_INLINE void find_mean(Row& row) {
+    const V share = V(1) / row.length(), first = rough = row.template fold<SumFold>(SHEAF_AT { return at[0] * share; });
+    // What the first mean lost to rounding is all that is left of values that lie close together and far from zero.
+    correction = row.template fold<SumFold>(SHEAF_AT { return at[0] - first; }) / row.length();
+    if (const auto fits = abs(correction) < V(INFINITY); !in_all_lanes(fits))
+      correction = select(fits, correction, row.template fold<SumFold>(SHEAF_AT { return (at[0] - first) * share; }));
   }
 
   SHEAF_INLINE V deviation(V x) const { return x - rough - correction; }
@@ -180,11 +185,12 @@ struct Variance : RowFunctor {
   }
 };
 
-/// From x, the weight, the bias and epsilon. Gives the result and, for the gradient, x standardised and its spread.
+/// From x, the weight, the bias, epsilon, and whether to take the mean away, which RMSNorm does not. Gives the result
+/// and, for the gradient, x standardised and its spread.
 struct LayerNorm : RowFunctor {
-  SHEAF_ROW(.outputs = 2, .row_outputs = 1, .inputs = 3, .row_inputs = 1) {
+  SHEAF_ROW(.outputs = 2, .row_outputs = 1, .inputs = 3, .row_inputs = 2) {
     const V eps = row.get(0);
-    const Moments<V> moments(row, eps);
+    const Moments<V> moments(row, eps, !in_all_lanes(row.get(1) == V(0)));
     const V spread = moments.unit * sqrt(moments.squares / row.length() + eps / moments.unit / moments.unit);
     const V scale = select(spread == V(0), spread, V(1) / spread);
     row.put(0, spread);
@@ -196,11 +202,13 @@ struct LayerNorm : RowFunctor {
   }
 };
 
-/// From the gradient, x standardised, the weight and the spread. Gives x's gradient and the terms of the weight's.
+/// From the gradient, x standardised, the weight, the spread and that choice. Gives x's gradient and the terms of the
+/// weight's.
 struct LayerNormGrad : RowFunctor {
-  SHEAF_ROW(.outputs = 2, .inputs = 3, .row_inputs = 1, .keeps = true) {
+  SHEAF_ROW(.outputs = 2, .inputs = 3, .row_inputs = 2, .keeps = true) {
     const V scale = V(1) / row.get(0);
-    const V mean = row.template fold<SumFold>(SHEAF_AT { return at.keep(times(at[0], at[2])); }) / row.length();
+    const V total = row.template fold<SumFold>(SHEAF_AT { return at.keep(times(at[0], at[2])); });
+    const V mean = Where::value(row.get(1), total / row.length(), V(0));
     const auto inner = SHEAF_AT {
       return at.kept([&]() __attribute__((always_inline)) { return times(at[0], at[2]); });
     };
@@ -209,6 +217,16 @@ struct LayerNormGrad : RowFunctor {
       at.put(0, times(inner(at) - mean - times(at[1], along), scale));
       at.put(1, times(at[0], at[1]));
     });
+  }
+};
+
+/// From the gradient, x, and the row's mean and inverse spread. Gives the sums of the gradient by itself and times x
+/// standardised.
+struct NormalizeSums : RowFunctor {
+  SHEAF_ROW(.row_outputs = 2, .inputs = 2, .row_inputs = 2) {
+    const V mean = row.get(0), inverse = row.get(1);
+    row.put(0, row.template fold<SumFold>(SHEAF_AT { return at[0]; }));
+    row.put(1, row.template fold<SumFold>(SHEAF_AT { return times(at[0], (at[1] - mean) * inverse); }));
   }
 };
 

@@ -40,7 +40,7 @@ void transfer_elements(const TensorImpl& to, const TensorImpl& from) {
 Tensor copy_as(const char* op, const Tensor& x, Device device, DType dtype) {
   Tensor result = allocate(impl(x).shape, dtype, device);
   copy_elements(impl(result), impl(x));
-  if (wants_grad(x)) record(op, result, {x}, [](Backward& pass) { pass.give(0, pass.grad()); });
+  if (wants_grad(x)) record(op, result, {x}, PassThrough());
   return result;
 }
 
@@ -90,10 +90,10 @@ Tensor Tensor::copy_(const Tensor& source) const {
     const Tensor result = allocate(self.shape, self.dtype, self.device);
     copy_elements(impl(result), impl(source));
     // The old contents get a gradient of zero, as they do in PyTorch, rather than none.
-    record("copy_", result, {*this, source}, [](Backward& pass) {
-      if (pass.needs(0)) pass.give(0, zeros_like(pass.grad()));
-      pass.give(1, pass.grad());
-    });
+    record("copy_", result, {*this, source}, Differentiable{[](Backward& pass) {
+             if (pass.needs(0)) pass.give(0, zeros_like(pass.grad()));
+             pass.give(1, pass.grad());
+           }});
     become(*this, result);
   } else {
     copy_elements(self, impl(safe_from_writes(source, self)));

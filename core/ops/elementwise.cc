@@ -8,6 +8,7 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/base/fail.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "sheaf/ops.h"
@@ -50,10 +51,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     // The general power is slower than these.
     if (is_floating_point(x.dtype())) {
       if (power == 0) return map(MapOp::zeroth_power, {x});
-      if (power == 1) return clone(x);
+      if (power == 1) return clone(raised(x));
       if (power == 2) return square(x);
       if (power == 3) return map(MapOp::third_power, {x});
-      if (power == 0.5) return sqrt(x);
+      if (power == 0.5) return sqrt(raised(x));
       if (power == -0.5) return rsqrt(x);
       if (power == -1) return reciprocal(x);
       if (power == -2) return map(MapOp::inverse_square, {x});
@@ -108,41 +109,6 @@ Tensor operator&(const Tensor& a, const Tensor& b) {
 
 Tensor operator|(const Tensor& a, const Tensor& b) {
   return logical_or(require_bool("operator|", a), require_bool("operator|", b));
-}
-
-Tensor Tensor::add_(const Operand& other) const { return map_in_place("add_", MapOp::add, {*this, other}); }
-Tensor Tensor::sub_(const Operand& other) const { return map_in_place("sub_", MapOp::sub, {*this, other}); }
-Tensor Tensor::mul_(const Operand& other) const { return map_in_place("mul_", MapOp::mul, {*this, other}); }
-Tensor Tensor::div_(const Operand& other) const { return map_in_place("div_", MapOp::div, {*this, other}); }
-
-Tensor Tensor::neg_() const { return map_in_place("neg_", MapOp::neg, {*this}); }
-Tensor Tensor::abs_() const { return map_in_place("abs_", MapOp::abs, {*this}); }
-Tensor Tensor::exp_() const { return map_in_place("exp_", MapOp::exp, {*this}); }
-Tensor Tensor::log_() const { return map_in_place("log_", MapOp::log, {*this}); }
-Tensor Tensor::sqrt_() const { return map_in_place("sqrt_", MapOp::sqrt, {*this}); }
-Tensor Tensor::tanh_() const { return map_in_place("tanh_", MapOp::tanh, {*this}); }
-Tensor Tensor::sigmoid_() const { return map_in_place("sigmoid_", MapOp::sigmoid, {*this}); }
-Tensor Tensor::relu_() const { return map_in_place("relu_", MapOp::relu, {*this}); }
-Tensor Tensor::pow_(const Operand& exponent) const { return map_in_place("pow_", MapOp::pow, {*this, exponent}); }
-Tensor Tensor::clamp_min_(const Operand& min) const {
-  return map_in_place("clamp_min_", MapOp::clamp_min, {*this, min});
-}
-Tensor Tensor::clamp_max_(const Operand& max) const {
-  return map_in_place("clamp_max_", MapOp::clamp_max, {*this, max});
-}
-
-Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value) const {
-  if (!broadcasts_to(mask.shape(), shape()))
-    fail("masked_fill_: a mask of shape {} does not broadcast to {}", mask.shape(), shape());
-  return copy_(sheaf::masked_fill(*this, mask, value));
-}
-
-Tensor Tensor::clamp_(const Operand& min, const Operand& max) const {
-  return map_in_place("clamp_", MapOp::clamp, {*this, min, max});
-}
-
-Tensor Tensor::lerp_(const Operand& end, const Operand& weight) const {
-  return map_in_place("lerp_", MapOp::lerp, {*this, end, weight});
 }
 
 }  // namespace sheaf

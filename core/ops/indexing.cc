@@ -91,6 +91,9 @@ Tensor index(const Tensor& x, Indices indices) {
   return !subscript.has_tensors() ? viewed : subscript.selection(impl(viewed)).read(viewed);
 }
 
+Tensor Tensor::operator[](const Index& index) const { return sheaf::index(*this, {&index, 1}); }
+Tensor Tensor::operator[](std::initializer_list<Index> indices) const { return sheaf::index(*this, indices); }
+
 Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& values, bool accumulate) const {
   const TensorImpl& self = impl(*this);
   const IndexMode mode = accumulate ? IndexMode::add : IndexMode::write;
@@ -172,7 +175,8 @@ Tensor flip(const Tensor& x, const Dims& dims) {
     job.loop.simplify();
     submit(job);
   }
-  if (wants_grad(x)) record("flip", result, {x}, [dims](Backward& pass) { pass.give(0, flip(pass.grad(), dims)); });
+  if (wants_grad(x))
+    record("flip", result, {x}, Differentiable{[dims](Backward& pass) { pass.give(0, flip(pass.grad(), dims)); }});
   return result;
 }
 

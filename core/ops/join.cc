@@ -73,6 +73,31 @@ Tensor join_now(const char* op, std::span<const Tensor> tensors, int dim, Parts 
   return result;
 }
 
+/// Gives the parts their shares of the whole's gradient, with their history.
+void give_parts(Backward& pass, int axis, Parts parts, int count) {
+  std::vector<std::int64_t> sizes;
+  for (int i = 0; parts == Parts::have_axis && i < count; ++i) sizes.push_back(pass.input(i).shape[axis]);
+  int input = 0;
+  for (const Tensor& share : sizes.empty() ? unbind(pass.grad(), axis) : split_with_sizes(pass.grad(), sizes, axis))
+    pass.give(input++, share);
+}
+
+/// The gradient of a whole from those of its parts, with its history.
+Tensor joined_gradients(const Backward& pass, int axis, Parts parts,
+                        const std::function<std::int64_t(std::int64_t)>& size_of) {
+  const Edge& whole = pass.input(0);
+  const Tensor zero = zeros({}, {whole.dtype, whole.device});
+  std::vector<Tensor> pieces;
+  for (const Tensor& grad : pass.grads()) {
+    if (grad.defined()) {
+      pieces.push_back(parts == Parts::have_axis ? grad : unsqueeze(grad, axis));
+    } else {
+      pieces.push_back(expand(zero, with_size(whole.shape, axis, size_of(std::ssize(pieces)))));
+    }
+  }
+  return cat(pieces, axis);
+}
+
 /// One node for all the parts, so that their gradients meet in one buffer and not in a full-size one each.
 template <class SizeOf>
 std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts parts, std::int64_t count, SizeOf size_of) {
@@ -82,20 +107,22 @@ std::vector<Tensor> divide(const char* op, const Tensor& x, int axis, Parts part
   for (std::int64_t i = 0; i < count; ++i) views.push_back(cutter.next(size_of(i)));
   if (!wants_grad(x)) return views;
 
-  Recording recording(op, 1, Reusable{[axis, parts, size_of](Backward& pass) {
-                        pass.produce(0, [&](const Tensor& out, bool add) {
-                          Cutter places(impl(out), axis, parts);
-                          std::int64_t i = 0;
-                          for (const Tensor& grad : pass.grads()) {
-                            const Tensor place = places.next(size_of(i++));
-                            if (grad.defined()) {
-                              add ? place.add_(grad) : place.copy_(grad);
-                            } else if (!add) {
-                              place.zero_();
-                            }
-                          }
-                        });
-                      }});
+  const auto rule = [axis, parts, size_of](Backward& pass) {
+    if (pass.creates_graph()) return pass.give(0, joined_gradients(pass, axis, parts, size_of));
+    pass.produce(0, [&](const Tensor& out, bool add) {
+      Cutter places(impl(out), axis, parts);
+      std::int64_t i = 0;
+      for (const Tensor& grad : pass.grads()) {
+        const Tensor place = places.next(size_of(i++));
+        if (grad.defined()) {
+          add ? place.add_(grad) : place.copy_(grad);
+        } else if (!add) {
+          place.zero_();
+        }
+      }
+    });
+  };
+  Recording recording(op, 1, Differentiable{Reusable{rule}});
   recording.input(x);
   for (const Tensor& view : views) recording.output(view);
   return views;
@@ -130,10 +157,12 @@ Tensor detail::join(const char* op, std::span<const Part> tensors, int dim, Part
   copy_parts(impl(result), tensors, axis, parts, copier);
   if (!requires_grad || !thread_context.grad_enabled) return result;
 
-  Recording recording(op, tensors.size(), [axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
-    Cutter grads(impl(pass.grad()), axis, parts);
-    for (int i = 0; i < count; ++i) pass.give(i, grads.next_like(pass.input(i).shape));
-  });
+  Recording recording(op, tensors.size(),
+                      Differentiable{[axis, parts, count = static_cast<int>(tensors.size())](Backward& pass) {
+                        if (pass.creates_graph()) return give_parts(pass, axis, parts, count);
+                        Cutter grads(impl(pass.grad()), axis, parts);
+                        for (int i = 0; i < count; ++i) pass.give(i, grads.next_like(pass.input(i).shape));
+                      }});
   for (const Tensor& part : tensors) recording.input(part);
   recording.output(result);
   return result;

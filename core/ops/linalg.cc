@@ -5,6 +5,7 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
@@ -99,7 +100,8 @@ void multiply(const Tensor& out, const Factor& a, const Factor& b, bool add, con
 Tensor before_activation(const Tensor& grad, const Tensor& result, Activation activation) {
   if (activation == Activation::none) return grad;
   const MapOp op = activation == Activation::relu ? MapOp::relu_grad : MapOp::tanh_grad;
-  return is_exclusive(impl(grad)) ? map_in_place("linear", op, {grad, result}) : map(op, {grad, result});
+  return !is_grad_enabled() && is_exclusive(impl(grad)) ? map_in_place("linear", op, {grad, result})
+                                                        : map(op, {grad, result});
 }
 
 void check_factors(const char* op, const TensorImpl& a, const TensorImpl& b) {
@@ -115,18 +117,35 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
   Tensor result = allocate(with_size(a.shape(), a.dim() - 1, b.size(-1)), a.dtype(), a.device());
   multiply(result, Factor::batch_of(a), Factor::batch_of(b), false);
   if (!wants_grad(a, b)) return result;
-  record("matmul", result, {a, b}, [a = saved_for(b, a), b = saved_for(a, b)](Backward& pass) {
-    const Factor grad = Factor::batch_of(pass.grad());
-    const Tensor &left = pass.unpack(a), &right = pass.unpack(b);
-    pass.produce(0,
-                 [&](const Tensor& out, bool add) { multiply(out, grad, Factor::batch_of(right).transposed(), add); });
-    pass.produce(1,
-                 [&](const Tensor& out, bool add) { multiply(out, Factor::batch_of(left).transposed(), grad, add); });
-  });
+  record("matmul", result, {a, b}, Differentiable{[a = saved_for(b, a), b = saved_for(a, b)](Backward& pass) {
+           const Tensor &left = pass.unpack(a), &right = pass.unpack(b);
+           if (pass.creates_graph()) {
+             if (pass.needs(0)) pass.give(0, batched_product(pass.grad(), transpose(pass.as_input(1, right), -1, -2)));
+             if (pass.needs(1)) pass.give(1, batched_product(transpose(pass.as_input(0, left), -1, -2), pass.grad()));
+             return;
+           }
+           const Factor grad = Factor::batch_of(pass.grad());
+           pass.produce(
+               0, [&](const Tensor& out, bool add) { multiply(out, grad, Factor::batch_of(right).transposed(), add); });
+           pass.produce(
+               1, [&](const Tensor& out, bool add) { multiply(out, Factor::batch_of(left).transposed(), grad, add); });
+         }});
   return result;
 }
 
+/// The gradients of `linear`, as recorded ops.
+void give_with_history(Backward& pass, const Tensor& grad, const Tensor& x, const Tensor& weight) {
+  const auto rows_of = [](const Tensor& all) { return all.dim() == 1 ? unsqueeze(all, 0) : flatten(all, 0, -2); };
+  if (pass.needs(0)) pass.give(0, matmul(grad, pass.as_input(1, weight)));
+  if (pass.needs(1)) pass.give(1, matmul(t(rows_of(grad)), rows_of(pass.as_input(0, x))));
+  pass.give(2, grad);
+}
+
 }  // namespace
+
+void detail::multiply_batches_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add) {
+  multiply(out, Factor::batch_of(a), Factor::batch_of(b), add);
+}
 
 void detail::multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add, const Tensor& bias) {
   multiply(out, Factor::rows_of(a), Factor::rows_of(b), add, bias);
@@ -137,6 +156,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor detail::activated_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, Activation activation) {
+  if (is_autocasting())
+    return call_lowered([&](const auto&... all) { return activated_linear(all..., activation); }, x, weight, bias);
   const TensorImpl &in = impl(x), &w = impl(weight);
   check_factors("linear", in, w);
   if (w.rank() != 2) fail("linear: the weight must be [out, in], got shape {}", w.shape);
@@ -157,17 +178,28 @@ Tensor detail::activated_linear(const Tensor& x, const Tensor& weight, const Ten
            packed_bias.defined() ? packed_bias : bias, activation);
   if (!wants_grad(x, weight, bias)) return result;
   record("linear", result, {x, weight, bias},
-         [x = saved_for(weight, x), weight = saved_for(x, weight), activation,
-          y = activation != Activation::none ? Saved(result) : Saved()](Backward& pass) {
+         Differentiable{[x = saved_for(weight, x), weight = saved_for(x, weight), activation,
+                         y = activation != Activation::none ? Saved(result) : Saved()](Backward& pass) {
            const Tensor &input = pass.unpack(x), &matrix = pass.unpack(weight);
-           const Tensor inner = before_activation(pass.grad(), pass.unpack(y), activation);
+           const Tensor inner = before_activation(pass.grad(), pass.as_output(0, pass.unpack(y)), activation);
+           if (pass.creates_graph()) return give_with_history(pass, inner, input, matrix);
            const Factor grad = Factor::rows_of(inner);
            pass.produce(0, [&](const Tensor& out, bool add) { multiply(out, grad, Factor::rows_of(matrix), add); });
            pass.produce(
                1, [&](const Tensor& out, bool add) { multiply(out, grad.transposed(), Factor::rows_of(input), add); });
            if (pass.needs(2)) give_column_sums(pass, 2, inner);
-         });
+         }});
   return result;
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 2 || b.dim() != 2) fail("mm: needs two matrices, got {} and {}; use matmul", a.shape(), b.shape());
+  return matmul(a, b);
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 1 || b.dim() != 1) fail("dot: needs two vectors, got {} and {}; use matmul", a.shape(), b.shape());
+  return matmul(a, b);
 }
 
 Tensor bmm(const Tensor& a, const Tensor& b) {
@@ -177,6 +209,7 @@ Tensor bmm(const Tensor& a, const Tensor& b) {
 }
 
 Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOptions options) {
+  if (is_autocasting()) return call_lowered([&](const auto&... all) { return baddbmm(all..., options); }, input, a, b);
   Tensor product = bmm(a, b);
   check_factors("baddbmm", impl(product), impl(input));
   if (!broadcasts_to(input.shape(), product.shape()))
@@ -187,7 +220,28 @@ Tensor baddbmm(const Tensor& input, const Tensor& a, const Tensor& b, ProductOpt
   return wants_grad(product, addend) ? map(MapOp::mul_add, terms) : map_in_place("baddbmm", MapOp::mul_add, terms);
 }
 
+Tensor cross(const Tensor& a, const Tensor& b, int dim) {
+  require_same_device("cross", impl(a), impl(b));
+  Shape shape = a.shape();
+  if (!broadcast_into(shape, b.shape())) fail("cross: shapes {} and {} do not broadcast", a.shape(), b.shape());
+  const int axis = wrap_dim("cross", dim, shape.size()) - shape.size();
+  if (-axis > std::min(a.dim(), b.dim()) || a.size(axis) != 3 || b.size(axis) != 3)
+    fail("cross: dim {} must have size 3, got shapes {} and {}", dim, a.shape(), b.shape());
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  if (!is_floating_point(dtype)) return roll(a, -1, axis) * roll(b, 1, axis) - roll(a, 1, axis) * roll(b, -1, axis);
+  Tensor result = allocate(shape, dtype, a.device());
+  const auto x = unbind(detach(a), axis), y = unbind(detach(b), axis), out = unbind(result, axis);
+  run_fused(FusedOp::cross, {out[0], out[1], out[2]}, {x[0], x[1], x[2], y[0], y[1], y[2]});
+  if (!wants_grad(a, b)) return result;
+  record("cross", result, {a, b}, Differentiable{[axis, a = saved_for(b, a), b = saved_for(a, b)](Backward& pass) {
+           if (pass.needs(0)) pass.give(0, cross(pass.as_input(1, pass.unpack(b)), pass.grad(), axis));
+           if (pass.needs(1)) pass.give(1, cross(pass.grad(), pass.as_input(0, pass.unpack(a)), axis));
+         }});
+  return result;
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (is_autocasting()) return call_lowered(matmul, a, b);
   const TensorImpl &left = impl(a), &right = impl(b);
   check_factors("matmul", left, right);
   if (left.rank() == 0 || right.rank() == 0)

@@ -7,7 +7,9 @@
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/kernels/convert.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
+#include "core/ops/map_rules.h"
 #include "core/tensor/replica.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -119,100 +121,6 @@ void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) 
   submit(job);
 }
 
-Tensor map_span(MapOp op, Operands inputs);
-
-/// Where a rule keeps a source: the result is in slot 0, and the inputs follow it. -1 if it needs no keeping.
-int slot_of(Source source) {
-  return source >= Source::result && source <= Source::third
-             ? static_cast<int>(source) - static_cast<int>(Source::result)
-             : -1;
-}
-
-/// Runs an op's gradient rules. One with no slots holds nothing, and so serves any number of passes.
-template <std::size_t Slots>
-struct MapRule {
-  MapOp op;
-  int inputs;
-  std::array<SavedOperand, Slots> kept = {};
-
-  void operator()(Backward& pass) const {
-    const int alone = inputs - (give_last_two(pass) ? 2 : 0);
-    for (int i = 0; i < alone; ++i) {
-      if (pass.needs(i)) give(pass, i);
-    }
-  }
-
-  Operand source(const Backward& pass, Source which) const {
-    if (const int slot = slot_of(which); Slots > 0 && slot >= 0) return pass.unpack(kept.data()[slot]);
-    return which == Source::grad ? Operand(pass.grad()) : Operand(0);
-  }
-
-  void give(Backward& pass, int input) const {
-    const GradientRule& rule = traits_of(op).gradients[input];
-    if (rule.from[0] == Source::unused)
-      return pass.add_to_part(input, [](const Tensor& /*total*/, bool /*has_values*/) {});
-    if (rule.op == MapOp::copy) return pass.give(input, pass.grad());
-    std::array<Operand, max_map_inputs> arguments = {0, 0, 0, 0};
-    std::size_t count = 0;
-    for (; count < arguments.size() && rule.from[count] != Source::unused; ++count)
-      arguments[count] = source(pass, rule.from[count]);
-    const Operands given(arguments.data(), count);
-    if (!pass.is_leaf_like_result(input)) return pass.give(input, map_span(rule.op, given));
-    // A leaf keeps its buffer, so a gradient that is made elsewhere would have to be copied.
-    pass.produce(input, [&](const Tensor& total, bool adds) {
-      if (!adds) {
-        Plan plan = make_plan(name_of(rule.op), rule.op, given);
-        plan.device = total.device();
-        launch(rule.op, plan, impl(total), given);
-      } else if (rule.op == MapOp::weigh) {
-        map_in_place("backward", MapOp::add_weighed, {total, given[0], given[1]});
-      } else {
-        total.add_(map_span(rule.op, given));
-      }
-    });
-  }
-
-  /// In one kernel, if the op has one for that and both are needed.
-  bool give_last_two(Backward& pass) const {
-    const bool is_normal = op == MapOp::normal_log_prob;
-    if (!is_normal && op != MapOp::maximum && op != MapOp::minimum) return false;
-    if (!pass.needs(inputs - 2) || !pass.needs(inputs - 1)) return false;
-    const Operand g = pass.grad(), a = source(pass, Source::first), b = source(pass, Source::second);
-    Tensor first = empty_like(pass.grad()), second = empty_like(first);
-    if (is_normal)
-      run_fused(FusedOp::normal_log_prob_grad, {first, second}, {g, a, b, source(pass, Source::third)});
-    else
-      run_fused(FusedOp::maximum_grad, {first, second},
-                {g, op == MapOp::maximum ? a : b, op == MapOp::maximum ? b : a});
-    pass.give(inputs - 2, std::move(first));
-    pass.give(inputs - 1, std::move(second));
-    return true;
-  }
-};
-
-template <std::size_t Slots>
-void attach(MapOp op, const Tensor& result, Operands inputs, unsigned slots) {
-  MapRule<Slots> rule = {op, static_cast<int>(inputs.size())};
-  for (std::size_t slot = 0; slot != Slots; ++slot) {
-    if ((slots >> slot & 1) != 0) rule.kept[slot] = SavedOperand(slot == 0 ? Operand(result) : inputs[slot - 1]);
-  }
-  Recording recording(name_of(op), inputs.size(), std::move(rule));
-  const Tensor no_tensor;
-  for (const Operand& input : inputs) recording.input(input.tensor() != nullptr ? *input.tensor() : no_tensor);
-  recording.output(result);
-}
-
-void record_map(MapOp op, const Tensor& result, Operands inputs) {
-  unsigned slots = 0;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].tensor() == nullptr || !impl(*inputs[i].tensor()).requires_grad) continue;
-    for (const Source source : traits_of(op).gradients[i].from) {
-      if (slot_of(source) >= 0) slots |= 1U << slot_of(source);
-    }
-  }
-  (slots == 0 ? attach<0> : attach<max_map_inputs>)(op, result, inputs, slots);
-}
-
 /// The usual call has contiguous real tensors of one shape, type and device, and perhaps numbers. Nothing then needs
 /// promoting or broadcasting, and the loop is one line. Returns the first tensor, or null for any other call.
 const TensorImpl* usual_form(MapOp op, Operands inputs, bool& requires_grad) {
@@ -241,19 +149,19 @@ void launch_usual(MapOp op, const TensorImpl& out, Operands inputs) {
   submit(job);
 }
 
-Tensor map_span(MapOp op, Operands inputs) {
-  bool requires_grad = false;
-  if (const TensorImpl* model = usual_form(op, inputs, requires_grad)) {
-    Tensor result = allocate(model->shape, model->dtype, model->device);
-    launch_usual(op, impl(result), inputs);
-    if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
-    return result;
-  }
-  const Plan plan = make_plan(name_of(op), op, inputs);
+Tensor run_plan(MapOp op, const Plan& plan, Operands inputs) {
   Tensor result = allocate(plan.shape, plan.result, plan.device);
   launch(op, plan, impl(result), inputs);
   if (plan.wants_grad) record_map(op, result, inputs);
   return result;
+}
+
+/// The ops whose results have too wide a range for a half, or lose too much in one.
+bool is_raised_by_autocast(MapOp op) {
+  using enum MapOp;
+  constexpr MapOp ops[] = {acos,  asin,     exp, expm1, log,    log10,        log2,        log1p,         reciprocal,
+                           rsqrt, softplus, tan, pow,   square, zeroth_power, third_power, inverse_square};
+  return std::find(std::begin(ops), std::end(ops), op) != std::end(ops);
 }
 
 int category(DType dtype) { return is_floating_point(dtype) ? 2 : (dtype == DType::boolean ? 0 : 1); }
@@ -288,7 +196,28 @@ DType result_type(Operands operands) {
   return prefer(with_axes, prefer(without_axes, numbers));
 }
 
-Tensor map(MapOp op, std::initializer_list<Operand> inputs) { return map_span(op, inputs); }
+Tensor map_span(MapOp op, Operands inputs) {
+  bool requires_grad = false;
+  const TensorImpl* model = usual_form(op, inputs, requires_grad);
+  if (model == nullptr) return run_plan(op, make_plan(name_of(op), op, inputs), inputs);
+  Tensor result = allocate(model->shape, model->dtype, model->device);
+  launch_usual(op, impl(result), inputs);
+  if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
+  return result;
+}
+
+Tensor map(MapOp op, std::initializer_list<Operand> inputs) {
+  if (!is_autocasting() || !is_raised_by_autocast(op)) return map_span(op, inputs);
+  Plan plan = make_plan(name_of(op), op, inputs);
+  plan.result = plan.common = raised(plan.common);
+  return run_plan(op, plan, inputs);
+}
+
+void map_into(const Tensor& out, MapOp op, Operands inputs) {
+  Plan plan = make_plan(name_of(op), op, inputs);
+  plan.device = out.device();
+  launch(op, plan, impl(out), inputs);
+}
 
 Tensor widened(const Tensor& x) { return is_floating_point(x.dtype()) ? to(x, compute_type(x.dtype())) : x; }
 

@@ -1,4 +1,4 @@
-// Variances, and the layer that divides by one. Each has a row functor, and its definition for the rest.
+// Variances. They have a row functor, and their definition for the rest.
 
 #include <algorithm>
 
@@ -6,6 +6,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
+#include "core/ops/moments.h"
 #include "core/ops/reduce.h"
 #include "core/ops/rows.h"
 #include "sheaf/autograd.h"
@@ -16,21 +17,6 @@ namespace sheaf {
 using namespace detail;
 
 namespace {
-
-/// Along one axis, and with no history. Squares are summed in f64, since those of an f32 may leave its range.
-struct ComposedMoments {
-  ComposedMoments(const Tensor& x, int axis, DType wide, double divisor) {
-    const Reduced axes("var", x.shape(), axis, true);
-    const auto length = static_cast<double>(axes.length);
-    mean = reduce(ReduceOp::sum, x, axes, wide, length);
-    deviations = to(detach(x), wide) - mean;
-    // The second round removes what the first mean lost to rounding.
-    deviations -= reduce(ReduceOp::sum, deviations, axes, wide, length);
-    variance = reduce(ReduceOp::sum_squares, deviations, axes, DType::f64, divisor);
-  }
-
-  Tensor mean, deviations, variance;
-};
 
 /// The variance or, with `is_root`, the standard deviation.
 Tensor dispersion(const char* name, const Tensor& given, const Dims& dims, VarianceOptions options, bool is_root) {
@@ -51,33 +37,17 @@ Tensor dispersion(const char* name, const Tensor& given, const Dims& dims, Varia
   }
   if (wants_grad(x)) {
     record(name, result, {x},
-           [divisor, deviations = Saved(deviations), root = Saved(is_root ? result : Tensor())](Backward& pass) {
-             const Tensor &d = pass.unpack(deviations), &y = pass.unpack(root);
+           Differentiable{[axis = axis, divisor, deviations = Saved(deviations),
+                           root = Saved(is_root ? result : Tensor())](Backward& pass) {
+             Tensor d = pass.as_input(0, pass.unpack(deviations));
+             if (pass.creates_graph()) d = d - mean(d, axis, {.keepdim = true});
+             const Tensor y = pass.as_output(0, pass.unpack(root));
              pass.give(0, y.defined() ? map(MapOp::deviation_grad, {pass.grad(), d, y, divisor})
                                       : weigh(pass.grad() * (2 / divisor), d));
-           });
+           }});
   }
   return to(view(result, axes.result), x.dtype());
 }
-
-Tensor composed_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
-  const DType wide = compute_type(x.dtype());
-  const ComposedMoments moments(x, -1, wide, static_cast<double>(x.size(-1)));
-  const Tensor spread = to(sqrt(moments.variance + eps), wide);
-  Tensor result = share_of(moments.deviations, spread);
-  if (wants_grad(x)) {
-    // Not the result, which the caller may change in place.
-    record("LayerNorm", result, {x}, [deviations = Saved(moments.deviations), spread = Saved(spread)](Backward& pass) {
-      const Tensor &g = pass.grad(), y = share_of(pass.unpack(deviations), pass.unpack(spread));
-      const Tensor along = weigh(y, mean(weigh(g, y), -1, {.keepdim = true}));
-      pass.give(0, share_of(g - mean(g, -1, {.keepdim = true}) - along, pass.unpack(spread)));
-    });
-  }
-  if (weight.defined()) result = bias.defined() ? map(MapOp::mul_add, {result, weight, bias}) : result * weight;
-  return to(result, x.dtype());
-}
-
-Operand or_else(const Tensor& x, double number) { return x.defined() ? Operand(x) : Operand(number); }
 
 }  // namespace
 
@@ -89,37 +59,36 @@ Tensor stddev(const Tensor& x, const Dims& dims, VarianceOptions options) {
   return dispersion("stddev", x, dims, options, true);
 }
 
-Tensor detail::layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
-  const int axis = x.dim() - 1;
-  const auto is_usual = [&](const Tensor& p) {
-    return !p.defined() || (p.dim() == 1 && p.size(0) == x.size(axis) && p.device() == x.device());
-  };
-  if (!suits_rows(x, axis) || !is_usual(weight) || !is_usual(bias)) return composed_layer_norm(x, weight, bias, eps);
+ComposedMoments::ComposedMoments(const Tensor& x, int axis, DType wide, double divisor) {
+  const Reduced axes("var", x.shape(), axis, true);
+  const auto length = static_cast<double>(axes.length);
+  mean = reduce(ReduceOp::sum, x, axes, wide, length);
+  deviations = to(detach(x), wide) - mean;
+  // The second round removes what the first mean lost to rounding.
+  deviations -= reduce(ReduceOp::sum, deviations, axes, wide, length);
+  variance = reduce(ReduceOp::sum_squares, deviations, axes, DType::f64, divisor);
+}
 
-  const DType wide = compute_type(x.dtype());
-  const bool is_recorded = wants_grad(x, weight, bias);
-  const Tensor standard = is_recorded ? empty_like(x, {.dtype = wide}) : Tensor(),
-               spread = is_recorded ? allocate_for_rows(x, axis, wide) : Tensor();
-  Tensor result = empty_like(x);
-  run_rows({RowOp::layer_norm, axis, wide}, {result, standard, spread}, {x, or_else(weight, 1), or_else(bias, 0), eps});
-  if (!is_recorded) return result;
-  record("LayerNorm", result, {x, weight, bias},
-         [axis, wide, standard = Saved(standard), spread = Saved(spread),
-          weight = Saved(wants_grad(x) ? weight : Tensor())](Backward& pass) {
-           const Tensor &y = pass.unpack(standard), terms = pass.needs(1) ? empty_like(y) : Tensor();
-           const auto run = [&](const Tensor& out) {
-             run_rows({RowOp::layer_norm_grad, axis, wide}, {out, terms},
-                      {pass.grad(), y, or_else(pass.unpack(weight), 1), pass.unpack(spread)});
-           };
-           if (pass.needs(0)) {
-             pass.overwrite(0, run);
-           } else if (pass.needs(1)) {
-             run({});
-           }
-           if (pass.needs(1)) give_column_sums(pass, 1, terms);
-           if (pass.needs(2)) give_column_sums(pass, 2, pass.grad());
-         });
-  return result;
+TensorPair detail::mean_and_deviation(const Tensor& x, int axis, DType wide) {
+  const auto length = static_cast<double>(x.size(axis));
+  if (!suits_rows(x, axis)) {
+    const ComposedMoments moments(x, axis, wide, length);
+    return {moments.mean, to(sqrt(moments.variance), wide)};
+  }
+  TensorPair results = {allocate_for_rows(x, axis, wide), allocate_for_rows(x, axis, wide)};
+  run_rows({RowOp::variance, axis, wide}, {{}, results.second, results.first}, {x, length, true});
+  return results;
+}
+
+void detail::pool_moments(const Tensor& counts, const Tensor& means, const Tensor& vars, const Tensor& mean,
+                          const Tensor& var, const Tensor& count) {
+  const Tensor total = sum(counts), shifts = means - means[0];
+  // As changes to the first row, which therefore stays exact if the others count for nothing.
+  const Tensor shares = unsqueeze(counts / clamp_min(total, 1), 1), shift = sum(weigh(shares, shifts), 0);
+  const Tensor growth = sum(weigh(shares, vars - vars[0] + square(shifts - shift)), 0);
+  var.copy_(view(clamp_min(vars[0] + growth, 0), var.shape()));
+  mean.copy_(view(means[0] + shift, mean.shape()));
+  count.copy_(total);
 }
 
 void detail::merge_moments(const Tensor& batch, const Tensor& mean, const Tensor& var, const Tensor& count) {

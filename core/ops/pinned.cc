@@ -19,7 +19,7 @@ Tensor allocate_pinned_like(const TensorImpl& model, Device device) {
 }
 
 Tensor as_copy_of(const char* op, Tensor result, const Tensor& x) {
-  if (wants_grad(x)) record(op, result, {x}, [](Backward& pass) { pass.give(0, pass.grad()); });
+  if (wants_grad(x)) record(op, result, {x}, PassThrough());
   return result;
 }
 

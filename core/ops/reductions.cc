@@ -5,6 +5,7 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/kernels/convert.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
@@ -26,11 +27,12 @@ Tensor extreme(const char* name, ReduceOp op, const Tensor& x, const Dims& dims,
   const Reduced axes(name, x.shape(), dims, options.keepdim);
   Tensor result = reduce(op, x, axes, x.dtype());
   if (wants_grad(x)) {
-    record(name, result, {x}, [dims, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
-      const Tensor& input = pass.unpack(x);
-      const Tensor is_chosen = (input == reshape(pass.unpack(result), kept)) | isnan(input);
-      pass.give(0, where(is_chosen, reshape(pass.grad(), kept) / sum(is_chosen, dims, {.keepdim = true}), 0));
-    });
+    record(name, result, {x},
+           Differentiable{[dims, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
+             const Tensor& input = pass.unpack(x);
+             const Tensor is_chosen = (input == reshape(pass.unpack(result), kept)) | isnan(input);
+             pass.give(0, where(is_chosen, reshape(pass.grad(), kept) / sum(is_chosen, dims, {.keepdim = true}), 0));
+           }});
   }
   return result;
 }
@@ -64,10 +66,11 @@ Tensor power_norm(const Tensor& x, const Reduced& axes, double p) {
 
 Tensor sum(const Tensor& x, const Dims& dims, ReduceOptions options) {
   const Reduced axes("sum", impl(x).shape, dims, options.keepdim);
-  Tensor result = reduce(ReduceOp::sum, x, axes, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+  Tensor result = reduce(ReduceOp::sum, x, axes, is_floating_point(x.dtype()) ? raised(x.dtype()) : DType::i64);
   if (wants_grad(x)) {
-    record("sum", result, {x},
-           [kept = axes.kept](Backward& pass) { pass.give(0, spread(pass.grad(), kept, pass.input(0).shape)); });
+    record("sum", result, {x}, Differentiable{[kept = axes.kept](Backward& pass) {
+             pass.give(0, spread(pass.grad(), kept, pass.input(0).shape));
+           }});
   }
   return result;
 }
@@ -77,9 +80,9 @@ Tensor mean(const Tensor& x, const Dims& dims, ReduceOptions options) {
   const Reduced axes("mean", impl(x).shape, dims, options.keepdim);
   Tensor result = reduce(ReduceOp::sum, x, axes, x.dtype(), static_cast<double>(axes.length));
   if (wants_grad(x)) {
-    record("mean", result, {x}, [kept = axes.kept, length = axes.length](Backward& pass) {
-      pass.give(0, spread(pass.grad() / length, kept, pass.input(0).shape));
-    });
+    record("mean", result, {x}, Differentiable{[kept = axes.kept, length = axes.length](Backward& pass) {
+             pass.give(0, spread(pass.grad() / length, kept, pass.input(0).shape));
+           }});
   }
   return result;
 }
@@ -89,7 +92,8 @@ Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
   const Reduced axes("prod", x.shape(), dims, options.keepdim);
   if (x.numel() == 0) return sum(x, dims, options) + 1;
   const DType wide = compute_type(x.dtype());
-  if (!wants_grad(x)) return reduce(ReduceOp::product, to(x, wide), axes, is_floating_point(wide) ? x.dtype() : wide);
+  if (!wants_grad(x))
+    return reduce(ReduceOp::product, to(x, wide), axes, is_floating_point(wide) ? raised(x.dtype()) : wide);
 
   const auto [rows, axis] = AsRows(x, axes);
   // The gradient below divides a product that has a wider range than x, and there is none for f64.
@@ -105,15 +109,16 @@ Tensor prod(const Tensor& x, std::optional<int> dim, ReduceOptions options) {
       run_rows({RowOp::prod_grad, axis, DType::f64}, {out}, {given, usual, product, pass.grad()});
     });
   });
-  return to(view(result, axes.result), x.dtype());
+  return to(view(result, axes.result), raised(x.dtype()));
 }
 
 Tensor detail::sum_of_squares(const char* op, const Tensor& x, double divisor) {
   Tensor result = reduce(ReduceOp::sum_squares, x, Reduced(op, x.shape(), {}, false), x.dtype(), divisor);
   if (wants_grad(x)) {
-    record(op, result, {x}, [divisor, x = Saved(x)](Backward& pass) {
-      pass.give(0, map(MapOp::square_grad, {divisor == 1 ? pass.grad() : pass.grad() / divisor, pass.unpack(x)}));
-    });
+    record(op, result, {x}, Differentiable{[divisor, x = Saved(x)](Backward& pass) {
+             pass.give(0, map(MapOp::square_grad,
+                              {divisor == 1 ? pass.grad() : pass.grad() / divisor, pass.as_input(0, pass.unpack(x))}));
+           }});
   }
   return result;
 }
@@ -122,19 +127,29 @@ Tensor norm(const Tensor& x, const NormOptions& options) {
   require_floating_point("norm", x.dtype());
   const double p = options.p;
   if (!(p > 0)) fail("norm: p must be positive, got {}", p);
-  if (std::isinf(p)) return amax(abs(x), options.dim, {options.keepdim});
+  if (std::isinf(p)) return amax(abs(raised(x)), options.dim, {options.keepdim});
   if (p == 1) return sum(abs(x), options.dim, {options.keepdim});
   const Reduced axes("norm", x.shape(), options.dim, options.keepdim);
   const Tensor result = to(p == 2 ? sqrt(reduce(ReduceOp::sum_squares, x, axes, DType::f64)) : power_norm(x, axes, p),
                            compute_type(x.dtype()));
   if (wants_grad(x)) {
-    record("norm", result, {x}, [p, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
-      const Tensor ratio = share_of(pass.unpack(x), reshape(pass.unpack(result), kept));
-      const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(where(ratio == 0, 1, abs(ratio)), p - 1);
-      pass.give(0, weigh(reshape(pass.grad(), kept), slope));
-    });
+    record("norm", result, {x},
+           Differentiable{[p, kept = axes.kept, x = Saved(x), result = Saved(result)](Backward& pass) {
+             Tensor size = reshape(pass.as_output(0, pass.unpack(result)), kept);
+             // So that at 0 the gradient's own gradient is 0 too.
+             if (pass.creates_graph()) size = where(size == 0, INFINITY, size);
+             const Tensor ratio = share_of(pass.as_input(0, pass.unpack(x)), size);
+             const Tensor slope = p == 2 ? ratio : sign(ratio) * pow(where(ratio == 0, 1, abs(ratio)), p - 1);
+             pass.give(0, weigh(reshape(pass.grad(), kept), slope));
+           }});
   }
-  return to(result, x.dtype());
+  return to(result, raised(x.dtype()));
+}
+
+Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
+  require_floating_point("normalize", x.dtype());
+  const Tensor wide = widened(x);
+  return to(wide / clamp_min(norm(wide, {options.p, options.dim, true}), options.eps), raised(x.dtype()));
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, ReduceOptions options) {
@@ -148,6 +163,9 @@ Tensor amin(const Tensor& x, const Dims& dims, ReduceOptions options) {
 Tensor max(const Tensor& x) { return extreme("max", ReduceOp::max, x, {}, {}); }
 
 Tensor min(const Tensor& x) { return extreme("min", ReduceOp::min, x, {}, {}); }
+
+Tensor max(const Tensor& a, const Tensor& b) { return maximum(a, b); }
+Tensor min(const Tensor& a, const Tensor& b) { return minimum(a, b); }
 
 ValuesAndIndices max(const Tensor& x, int dim, ReduceOptions options) {
   return values_at(x, dim, position_of("max", ReduceOp::argmax, x, dim, {.keepdim = true}), options);

@@ -3,6 +3,7 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -18,13 +19,17 @@ Shape lines_along(const Shape& shape, int axis) {
   return {axes_between(shape, 0, axis).numel(), shape[axis], axes_between(shape, axis + 1, shape.size()).numel()};
 }
 
-/// Records nothing.
 Tensor running_sums(const Tensor& x, const Shape& lines, bool starts_at_end) {
   const Tensor in = contiguous(to(detach(x), compute_type(x.dtype()))), out = empty_like(in);
   if (in.numel() > 0)
     submit(
         Cumsum{in.device(), in.dtype(), address_of(in), address_of(out), lines[0], lines[1], lines[2], starts_at_end});
-  return to(out, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+  Tensor result = to(out, is_floating_point(x.dtype()) ? raised(x.dtype()) : DType::i64);
+  if (!wants_grad(x)) return result;
+  record("cumsum", result, {x}, Differentiable{[lines, starts_at_end](Backward& pass) {
+           pass.give(0, running_sums(pass.grad(), lines, !starts_at_end));
+         }});
+  return result;
 }
 
 /// The running products of a contiguous `x` or, given theirs, its gradient.
@@ -41,10 +46,7 @@ Tensor running_products(const Tensor& x, const Shape& lines, const Tensor& grad 
 
 Tensor cumsum(const Tensor& x, int dim) {
   const Shape lines = lines_along(x.dim() == 0 ? Shape{1} : x.shape(), axis_of("cumsum", dim, x.dim()));
-  Tensor result = running_sums(x, lines, false);
-  if (wants_grad(x))
-    record("cumsum", result, {x}, [lines](Backward& pass) { pass.give(0, running_sums(pass.grad(), lines, true)); });
-  return result;
+  return running_sums(x, lines, false);
 }
 
 Tensor cumprod(const Tensor& x, int dim) {
@@ -56,7 +58,7 @@ Tensor cumprod(const Tensor& x, int dim) {
       pass.give(0, running_products(pass.unpack(factors), lines, contiguous(pass.grad())));
     });
   }
-  return to(result, is_floating_point(x.dtype()) ? x.dtype() : DType::i64);
+  return to(result, is_floating_point(x.dtype()) ? raised(x.dtype()) : DType::i64);
 }
 
 Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_value, const Tensor& done,

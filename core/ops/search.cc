@@ -2,6 +2,8 @@
 
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
+#include "core/ops/checks.h"
+#include "core/ops/map.h"
 #include "core/tensor/impl.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -59,6 +61,33 @@ Tensor argsort(const Tensor& x, int dim, SortOptions options) {
 ValuesAndIndices sort(const Tensor& x, int dim, SortOptions options) {
   const Tensor positions = argsort(x, dim, options);
   return {x.dim() == 0 ? clone(x) : gather(x, dim, positions), positions};
+}
+
+Tensor searchsorted(const Tensor& sorted, const Operand& values, SearchOptions options) {
+  constexpr const char* op = "searchsorted";
+  const Tensor given = values.tensor() != nullptr
+                           ? beside(op, impl(sorted), detach(*values.tensor()))
+                           : full({}, values.number(), {values.number().dtype(), sorted.device()});
+  const Shape rows = axes_between(sorted.shape(), 0, sorted.dim() - 1);
+  if (sorted.dim() == 0 || (sorted.dim() > 1 && (given.dim() != sorted.dim() || !starts_with(given.shape(), rows))))
+    fail("{}: the sorted shape {} must be a vector, or differ from the values' {} only in its last axis", op,
+         sorted.shape(), given.shape());
+  if (sorted.numel() == 0 || given.numel() == 0) return zeros_like(given, {.dtype = DType::i64});
+  const Operand both[] = {sorted, values};
+  const DType common = result_type(both), wide = compute_type(common);
+  const auto prepared = [&](const Tensor& x) {
+    return contiguous(to(is_floating_point(common) ? to(x, common) : x, wide));
+  };
+  const Tensor keys = prepared(detach(sorted)), wanted = prepared(given);
+  Tensor positions = empty_like(given, {.dtype = DType::i64});
+  submit(Search{keys.device(), address_of(keys), address_of(wanted), address_of(positions), rows.numel(), keys.size(-1),
+                wanted.numel() / rows.numel(), options.right ? Search::Mode::after : Search::Mode::before, wide});
+  return positions;
+}
+
+Tensor bucketize(const Tensor& values, const Tensor& boundaries, SearchOptions options) {
+  if (boundaries.dim() != 1) fail("bucketize: the boundaries must be a vector, got shape {}", boundaries.shape());
+  return searchsorted(boundaries, values, options);
 }
 
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim, TopKOptions options) {

@@ -107,26 +107,35 @@ Tensor Selection::read(const Tensor& indexed) const {
   Tensor result = allocate(shape_, impl(indexed).dtype, impl(indexed).device);
   run(IndexMode::read, impl(result), impl(indexed));
   if (wants_grad(indexed)) {
-    record(op_, result, {indexed}, [kept = Kept(*this)](Backward& pass) {
-      const Selection& selection = kept.unpack(pass);
-      pass.add_to_part(0, [&](const Tensor& total, bool /*has_values*/) {
-        selection.run(IndexMode::add, impl(pass.grad()), impl(total));
-      });
-    });
+    record(op_, result, {indexed}, Differentiable{[kept = Kept(*this)](Backward& pass) {
+             const Selection& selection = kept.unpack(pass);
+             const auto add = [&](const Tensor& total, bool /*has_values*/) {
+               selection.run(IndexMode::add, impl(pass.grad()), impl(total));
+             };
+             if (!pass.creates_graph()) return pass.add_to_part(0, add);
+             pass.add_to_part(0, add, [kept](Backward& later, const Tensor& x) { return kept.unpack(later).read(x); });
+           }});
   }
   return result;
 }
 
 void Selection::record_write(IndexMode mode, const Tensor& target, const Layout& part, const Tensor& values) const {
-  record(op_, target, {target, values}, [mode, part, kept = Kept(*this)](Backward& pass) {
-    const Selection& selection = kept.unpack(pass);
-    // One gradient is handed down a whole chain of writes.
-    const Tensor rest = exclusive(pass.grad()), places = part.on(impl(rest));
-    if (pass.needs(1)) pass.give(1, selection.read(places));
-    if (!pass.needs(0)) return;
-    if (mode == IndexMode::write) selection.run(mode, impl(zeros({}, rest.options())), impl(places));
-    pass.hand_over(0, rest);
-  });
+  record(op_, target, {target, values}, Differentiable{[mode, part, kept = Kept(*this)](Backward& pass) {
+           const Selection& selection = kept.unpack(pass);
+           if (pass.creates_graph()) {
+             if (pass.needs(1)) pass.give(1, selection.read(take_part(selection.op_, pass.grad(), part)));
+             if (mode == IndexMode::add) return pass.give(0, pass.grad());
+             const Tensor is_left = ones_like(pass.grad(), {.dtype = DType::boolean});
+             selection.run(mode, impl(zeros({}, is_left.options())), impl(part.on(impl(is_left))));
+             return pass.give(0, where(is_left, pass.grad(), 0));
+           }
+           // One gradient is handed down a whole chain of writes.
+           const Tensor rest = exclusive(pass.grad()), places = part.on(impl(rest));
+           if (pass.needs(1)) pass.give(1, selection.read(places));
+           if (!pass.needs(0)) return;
+           if (mode == IndexMode::write) selection.run(mode, impl(zeros({}, rest.options())), impl(places));
+           pass.hand_over(0, rest);
+         }});
 }
 
 }  // namespace sheaf::detail

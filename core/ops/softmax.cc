@@ -1,7 +1,9 @@
 // These subtract the peak before they exponentiate, work in the compute type, and are one node of the graph each. In a
 // row that is all masked, every chance is 0. Each has a row functor, and its definition for the rest.
 
+#include "core/ops/softmax.h"
 #include "core/autograd/node.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
@@ -34,7 +36,7 @@ struct ComposedChances {
 
 void give_gradient(Backward& pass, bool is_log, int axis, const Tensor& y) {
   const Tensor& g = pass.grad();
-  if (!suits_rows(y, axis))
+  if (!suits_rows(y, axis) || pass.creates_graph())
     return pass.give(0, is_log ? g - weigh(exp(y), sum(g, axis, keep)) : weigh(y, g - sum(weigh(g, y), axis, keep)));
   pass.overwrite(0, [&](const Tensor& out) {
     run_rows({is_log ? RowOp::log_softmax_grad : RowOp::softmax_grad, axis, y.dtype()}, {out}, {g, y});
@@ -48,7 +50,7 @@ Tensor chances(const char* name, bool is_log, const Tensor& x, int dim) {
   Tensor result;
   if (suits_rows(x, axis)) {
     // The gradient is worked out from the result, which therefore stays wide.
-    result = empty_like(x, {.dtype = wants_grad(x) ? wide : x.dtype()});
+    result = empty_like(x, {.dtype = wants_grad(x) ? wide : raised(x.dtype())});
     is_log ? run_rows({RowOp::log_softmax, axis, wide}, {result}, {x})
            : run_rows({RowOp::softmax, axis, wide}, {result, {}}, {x});
   } else {
@@ -56,14 +58,18 @@ Tensor chances(const char* name, bool is_log, const Tensor& x, int dim) {
     result = is_log ? parts.shifted.sub_(log(parts.total)) : parts.weights.div_(parts.total);
   }
   if (wants_grad(x)) {
-    record(name, result, {x}, [is_log, axis, result = Saved(result)](Backward& pass) {
-      give_gradient(pass, is_log, axis, pass.unpack(result));
-    });
+    record(name, result, {x}, Differentiable{[is_log, axis, result = Saved(result)](Backward& pass) {
+             give_gradient(pass, is_log, axis, pass.as_output(0, pass.unpack(result)));
+           }});
   }
-  return to(result, x.dtype());
+  return to(result, raised(x.dtype()));
 }
 
 }  // namespace
+
+Tensor detail::chances_of_input(const Backward& pass, const Tensor& chances, int axis) {
+  return softmax(pass.as_input(0, log(chances)), axis);
+}
 
 Tensor softmax(const Tensor& x, int dim) { return chances("softmax", false, x, dim); }
 
@@ -72,7 +78,7 @@ Tensor log_softmax(const Tensor& x, int dim) { return chances("log_softmax", tru
 Tensor logsumexp(const Tensor& given, const Dims& dims, ReduceOptions options) {
   const Reduced axes("logsumexp", given.shape(), dims, options.keepdim);
   const auto [x, axis] = AsRows(given, axes);
-  const DType wide = real_compute_type(x), dtype = is_floating_point(x.dtype()) ? x.dtype() : wide;
+  const DType wide = real_compute_type(x), dtype = is_floating_point(x.dtype()) ? raised(x.dtype()) : wide;
   // The gradient is not exp(x - result), since a large peak swallows the logarithm.
   Tensor result, slopes;
   if (suits_rows(x, axis)) {
@@ -85,8 +91,10 @@ Tensor logsumexp(const Tensor& given, const Dims& dims, ReduceOptions options) {
     if (wants_grad(x)) slopes = parts.weights.div_(parts.total);
   }
   if (wants_grad(x)) {
-    record("logsumexp", result, {x},
-           [slopes = Saved(slopes)](Backward& pass) { pass.give(0, weigh(pass.grad(), pass.unpack(slopes))); });
+    record("logsumexp", result, {x}, Differentiable{[axis = axis, slopes = Saved(slopes)](Backward& pass) {
+             const Tensor& chances = pass.unpack(slopes);
+             pass.give(0, weigh(pass.grad(), pass.creates_graph() ? chances_of_input(pass, chances, axis) : chances));
+           }});
   }
   return view(result, axes.result);
 }

@@ -39,7 +39,8 @@ std::optional<Shape> strides_for(const TensorImpl& x, const Shape& shape) {
 Tensor regrouped(const char* op, const Tensor& x, const Shape& shape, const Shape& strides) {
   Tensor result = alias(impl(x), shape, strides);
   if (wants_grad(x)) {
-    record(op, result, {x}, [](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input(0).shape)); });
+    record(op, result, {x},
+           Differentiable{[](Backward& pass) { pass.give(0, reshape(pass.grad(), pass.input(0).shape)); }});
   }
   return result;
 }
@@ -67,11 +68,19 @@ Tensor take_range(const char* op, const Tensor& x, int axis, std::int64_t start,
 }  // namespace
 
 void detail::record_part(const char* op, const Tensor& view, const Tensor& base, const Layout& part) {
-  record(op, view, {base}, [part](Backward& pass) {
-    pass.add_to_part(0, [&](const Tensor& total, bool has_values) {
-      has_values ? part.on(impl(total)).add_(pass.grad()) : part.on(impl(total)).copy_(pass.grad());
-    });
-  });
+  record(op, view, {base}, Differentiable{[op, part](Backward& pass) {
+           const auto add = [&](const Tensor& total, bool has_values) {
+             has_values ? part.on(impl(total)).add_(pass.grad()) : part.on(impl(total)).copy_(pass.grad());
+           };
+           pass.add_to_part(0, add, [op, part](Backward& /*pass*/, const Tensor& x) { return take_part(op, x, part); });
+         }});
+}
+
+Tensor detail::take_part(const char* op, const Tensor& x, const Layout& part) {
+  const Tensor whole = contiguous(x);
+  Tensor result = part.on(impl(whole));
+  if (wants_grad(whole)) record_part(op, result, whole, part);
+  return result;
 }
 
 Steps::Steps(const char* op, const Slice& slice, std::int64_t size) {
@@ -169,7 +178,8 @@ Tensor permute(const Tensor& x, const Shape& dims) {
   }
   Tensor result = alias(base, shape, strides);
   if (wants_grad(x))
-    record("permute", result, {x}, [inverse](Backward& pass) { pass.give(0, permute(pass.grad(), inverse)); });
+    record("permute", result, {x},
+           Differentiable{[inverse](Backward& pass) { pass.give(0, permute(pass.grad(), inverse)); }});
   return result;
 }
 
@@ -201,7 +211,7 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   if (!fits) fail("expand: shape {} does not broadcast to {}", base.shape, shape);
   sizes.numel();  // Refuses a count that overflows.
   Tensor result = alias(base, sizes, strides);
-  if (wants_grad(x)) record("expand", result, {x}, [](Backward& pass) { pass.give(0, pass.grad()); });
+  if (wants_grad(x)) record("expand", result, {x}, PassThrough());
   return result;
 }
 
@@ -224,6 +234,23 @@ Tensor slice(const Tensor& x, int dim, const Slice& range) {
   const int axis = wrap_dim("slice", dim, impl(x).rank());
   const Steps taken("slice", range, impl(x).shape[axis]);
   return take_range("slice", x, axis, taken.start, taken.length, taken.step);
+}
+
+Tensor diagonal(const Tensor& x, std::int64_t offset, int dim1, int dim2) {
+  const int rows = wrap_dim("diagonal", dim1, x.dim()), columns = wrap_dim("diagonal", dim2, x.dim());
+  if (rows == columns) fail("diagonal: dim1 and dim2 are both axis {}", rows);
+  const std::int64_t down = -std::clamp<std::int64_t>(offset, -x.size(rows), 0),
+                     across = std::clamp<std::int64_t>(offset, 0, x.size(columns));
+  const auto others = [&](const Shape& all) {
+    return without_axis(without_axis(all, std::max(rows, columns)), std::min(rows, columns));
+  };
+  return part_of("diagonal", x, [&](const Layout& whole) {
+    Layout part(others(whole.shape), others(whole.strides));
+    part.shape.push_back(std::min(whole.shape[rows] - down, whole.shape[columns] - across));
+    part.strides.push_back(whole.strides[rows] + whole.strides[columns]);
+    part.offset = down * whole.strides[rows] + across * whole.strides[columns];
+    return part;
+  });
 }
 
 Tensor select(const Tensor& x, int dim, std::int64_t index) {

@@ -18,6 +18,8 @@ struct Layout {
 /// Gives `view`, a part of `base` in which no element repeats, its gradient: zero outside that part. `part` is where
 /// the view would lie if `base` were contiguous.
 void record_part(const char* op, const Tensor& view, const Tensor& base, const Layout& part);
+/// That part of `x`, with its gradient.
+Tensor take_part(const char* op, const Tensor& x, const Layout& part);
 
 /// A Slice, worked out for an axis of a given size.
 struct Steps {

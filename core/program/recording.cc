@@ -50,12 +50,13 @@ StepRecording::StepRecording(Device device, const TensorDict& td, const CaptureO
       options_(options),
       peers_(peers),
       is_grad_enabled_(is_grad_enabled()),
+      autocast_(thread_context.autocast),
       form_(td),
       trace_(device, peers) {}
 
 bool StepRecording::serves(const TensorDict& td) const {
-  return claim.expired() && is_grad_enabled_ == is_grad_enabled() && are_alike(form_, td, Likeness::form) &&
-         trace_.applies_now();
+  return claim.expired() && is_grad_enabled_ == is_grad_enabled() && autocast_ == thread_context.autocast &&
+         are_alike(form_, td, Likeness::form) && trace_.applies_now();
 }
 
 void StepRecording::check_aliases(const TensorDict& td) const {

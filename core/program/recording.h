@@ -54,6 +54,7 @@ class StepRecording {
   CaptureOptions options_;
   std::shared_ptr<Peers>& peers_;
   bool is_grad_enabled_;
+  DType autocast_;
   /// How often the function has run, and the jobs of the last time.
   int runs_ = 0;
   Program program_;

@@ -62,7 +62,9 @@ std::int64_t Value::integer_within(std::int64_t lowest, std::uint64_t highest) c
 
 const Sequence& Value::sequence(std::optional<std::size_t> count) const {
   const Sequence* elements = sequence_of(*this);
-  if (elements == nullptr) refuse("a List or a Tuple");
+  if (elements == nullptr)
+    refuse(is<Tensor>() ? "a List or a Tuple; for the tensor's own [] or size(), write Tensor(value)"
+                        : "a List or a Tuple");
   if (count && *count != elements->size())
     fail("Value: holds {} of {} elements, not {}", type_name(), elements->size(), *count);
   return *elements;
@@ -95,7 +97,7 @@ bool Value::operator==(const Value& other) const {
   const auto equals_other = [&]<class T>(const T& mine) -> bool {
     const T& theirs = *other.get_if<T>();
     if constexpr (std::same_as<T, Tensor>) {
-      return equal(mine, detach(theirs).to(mine.device()));
+      return equal(mine, theirs.detach().to(mine.device()));
     } else if constexpr (std::same_as<T, TensorDict>) {
       return mine.batch_size() == theirs.batch_size() && ValueAccess::entries(mine) == ValueAccess::entries(theirs);
     } else {

@@ -8,6 +8,7 @@
 
 #include "core/jobs/backend.h"
 #include "core/jobs/lines.h"
+#include "core/jobs/triangles.h"
 #include "core/kernels/divisor.h"
 #include "cuda/kernels/launch.cuh"
 
@@ -61,10 +62,32 @@ __global__ void unravel_kernel(const __grid_constant__ Unravel job) {
   for (std::int64_t i = first_item(); i < job.count; i += item_step()) unravel_line(job, i);
 }
 
+template <class T>
 __global__ void search_kernel(const __grid_constant__ Search job, Divisor count) {
 #pragma unroll 1
   for (std::int64_t i = first_item(); i < job.rows * job.count; i += item_step())
-    search_line(job, count.quotient_of(i), i);
+    search_line<T>(job, count.quotient_of(i), i);
+}
+
+/// A thread takes a matrix, which suits many small ones.
+template <class T>
+__global__ void cholesky_kernel(const __grid_constant__ Cholesky job) {
+#pragma unroll 1
+  for (std::int64_t i = first_item(); i < job.batch; i += item_step()) factorise<T>(job, i);
+}
+
+template <class T>
+__global__ void solve_kernel(const __grid_constant__ TriangularSolve job) {
+#pragma unroll 1
+  for (std::int64_t i = first_item(); i < job.batch * job.columns.value; i += item_step()) {
+    const std::int64_t matrix = job.columns.quotient_of(i);
+    substitute<T>(job, matrix, i - matrix * job.columns.value, 1);
+  }
+}
+
+__global__ void gamma_kernel(const __grid_constant__ Gamma job) {
+#pragma unroll 1
+  for (std::int64_t i = first_item(); i < job.numel; i += item_step()) gamma_element(job, i);
 }
 
 }  // namespace
@@ -92,7 +115,25 @@ void run(const Unravel& job) {
 
 void run(const Search& job) {
   const Queue queue(job.device);
-  launch(job.name(), queue, grid_for(queue, job.rows * job.count), search_kernel, job, Divisor(job.count));
+  const auto kernel = with_compute_type(job.dtype, [](auto type) { return &search_kernel<decltype(type)>; });
+  launch(job.name(), queue, grid_for(queue, job.rows * job.count), kernel, job, Divisor(job.count));
+}
+
+void run(const Cholesky& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.batch),
+         job.dtype == DType::f64 ? cholesky_kernel<double> : cholesky_kernel<float>, job);
+}
+
+void run(const TriangularSolve& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.batch * job.columns.value),
+         job.dtype == DType::f64 ? solve_kernel<double> : solve_kernel<float>, job);
+}
+
+void run(const Gamma& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.numel), gamma_kernel, job);
 }
 
 }  // namespace sheaf::detail::cu

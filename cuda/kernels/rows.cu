@@ -59,7 +59,7 @@ class TeamRow {
     TeamRow& row;
     T position;
     bool is_inside;
-    T in[inputs], out[outputs];
+    T in[inputs], out[outputs > 0 ? outputs : 1];
   };
 
   template <class Fold, class F>

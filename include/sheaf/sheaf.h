@@ -3,6 +3,7 @@
 // All of sheaf, except the opt-in <sheaf/gpu.h> and <sheaf/mpi.h>.
 
 #include "sheaf/accessor.h"
+#include "sheaf/autocast.h"
 #include "sheaf/autograd.h"
 #include "sheaf/borrow.h"
 #include "sheaf/capture.h"
@@ -15,6 +16,7 @@
 #include "sheaf/profiler.h"
 #include "sheaf/random.h"
 #include "sheaf/runtime.h"
+#include "sheaf/schedules.h"
 #include "sheaf/tensor.h"
 #include "sheaf/tensordict.h"
 #include "sheaf/value.h"

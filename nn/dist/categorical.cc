@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/kernels/convert.h"
+#include "core/ops/autocast.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/dist/events.h"
@@ -33,7 +34,7 @@ Tensor masked(const Tensor& logits, const Tensor& mask) {
 
 }  // namespace
 
-Categorical::Categorical(const Tensor& logits, Options options) : logits_(logits) {
+Categorical::Categorical(const Tensor& logits, Options options) : logits_(detail::raised(logits)) {
   detail::require_floating_point(op, logits.dtype());
   if (logits.dim() == 0 || logits.size(-1) == 0)
     fail("{}: there are no classes in logits of shape {}", op, logits.shape());

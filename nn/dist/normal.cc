@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <numbers>
+#include <tuple>
 
 #include "core/autograd/node.h"
+#include "core/ops/autocast.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/dist/events.h"
@@ -14,12 +16,6 @@ namespace sheaf::dist {
 using namespace detail;
 
 namespace {
-
-Tensor as_tensor(const Operand& operand, const Operand& other) {
-  if (operand.tensor() != nullptr) return *operand.tensor();
-  return full({}, operand.number().as<double>(),
-              other.tensor() != nullptr ? other.tensor()->options() : TensorOptions());
-}
 
 Operand operand_of(const Bound& bound) {
   return bound.tensor.defined() ? Operand(bound.tensor) : Operand(bound.number);
@@ -32,23 +28,9 @@ Tensor noise_of(const char* op, const Normal& normal, const SampleOptions& optio
 
 }  // namespace
 
-Normal::Normal(const Operand& loc, const Operand& scale, Options options)
-    : loc_(as_tensor(loc, scale)), scale_(as_tensor(scale, loc)) {
-  require_floating_point("Normal", loc_.dtype());
-  require_floating_point("Normal", scale_.dtype());
-  if (scale_.dim() == 0 && scale_.device().is_cpu()) scale_ = to(scale_, loc_.device());
-  if (loc_.dim() == 0 && loc_.device().is_cpu()) loc_ = to(loc_, scale_.device());
-  require_same_device("Normal", impl(loc_), impl(scale_));
-  Shape shape = loc_.shape();
-  if (!broadcast_into(shape, scale_.shape()))
-    fail("Normal: loc {} and scale {} do not broadcast", loc_.shape(), scale_.shape());
-  event_dims_ = checked_event_dims("Normal", options.event_dims, shape);
-  const Operand both[] = {loc_, scale_};
-  const DType dtype = result_type(both);
-  for (Tensor* parameter : {&loc_, &scale_}) {
-    if (parameter->dtype() != dtype) *parameter = to(*parameter, dtype);
-    if (parameter->shape() != shape) *parameter = expand(*parameter, shape);
-  }
+Normal::Normal(const Operand& loc, const Operand& scale, Options options) {
+  std::tie(loc_, scale_) = broadcast_pair("Normal", {"loc", "scale"}, loc, scale);
+  event_dims_ = checked_event_dims("Normal", options.event_dims, impl(loc_).shape);
 }
 
 Tensor Normal::sample(const SampleOptions& options) const {
@@ -87,7 +69,7 @@ Tensor kl_divergence(const Normal& p, const Normal& q) {
   // Near 1, the square of the scales' ratio would cancel with its logarithm.
   const Tensor terms = 0.5 * (expm1(2 * log_ratio) + square(shift)) - log_ratio;
   const Operand both[] = {own, other};
-  return to(sum_over_event(terms, p.event_dims()), result_type(both));
+  return to(sum_over_event(terms, p.event_dims()), raised(result_type(both)));
 }
 
 TanhNormal::TanhNormal(const Operand& loc, const Operand& scale, const Options& options)
@@ -139,10 +121,7 @@ Sample TanhNormal::draw(const SampleOptions& options) const {
 
 Tensor TanhNormal::log_prob(const Tensor& value) const {
   const Tensor loc = base_.loc(), scale = base_.scale();
-  if (!goes_anywhere(impl(value))) require_same_device("TanhNormal", impl(loc), impl(value));
-  Shape shape = loc.shape();
-  if (!broadcast_into(shape, value.shape()))
-    fail("TanhNormal: a value of shape {} does not broadcast with {}", value.shape(), loc.shape());
+  require_fitting_value("TanhNormal", value, loc);
   return sum_over_event(tanh_normal_log_prob(value, loc, scale, operand_of(low_), operand_of(high_)),
                         base_.event_dims());
 }

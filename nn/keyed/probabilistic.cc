@@ -1,5 +1,6 @@
 #include "sheaf/nn/probabilistic.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/base/fail.h"
@@ -12,11 +13,15 @@ namespace {
 
 std::string last_name(const Key& key) { return key.path().substr(key.path().rfind('/') + 1); }
 
-bool is_first(const Key& key) {
-  return last_name(key) == "loc" || last_name(key) == "logits" || last_name(key) == "probs";
+bool is_named(const Key& key, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, last_name(key)) != names.end();
 }
 
-bool is_second(const Key& key) { return last_name(key) == "scale" || last_name(key) == "mask"; }
+bool is_first(const Key& key) { return is_named(key, {"loc", "logits", "probs", "concentration1"}); }
+
+bool is_second(const Key& key) {
+  return is_named(key, {"scale", "mask", "concentration0", "covariance_matrix", "scale_tril"});
+}
 
 }  // namespace
 
@@ -24,9 +29,16 @@ Tensor distribution_argument(const TensorDict& td, const Keys& in_keys, std::siz
   const bool is_swapped = in_keys.size() == 2 && (is_second(in_keys[0]) || is_first(in_keys[1]));
   const Key& key = in_keys[is_swapped ? 1 - position : position];
   if (position == 0 ? is_second(key) : is_first(key)) refuse_distribution_keys(in_keys);
-  const Tensor x = td[key];
+  return td[key];
+}
+
+bool has_key_named(const Keys& in_keys, std::string_view name) {
+  return std::ranges::any_of(in_keys, [&](const Key& key) { return last_name(key) == name; });
+}
+
+Tensor logits_of(const Tensor& probs) {
   // The inner choice keeps the gradient at a probability of 0 from being NaN.
-  return last_name(key) == "probs" ? where(x == 0, -INFINITY, log(where(x == 0, 1, x))) : x;
+  return where(probs == 0, -INFINITY, log(where(probs == 0, 1, probs)));
 }
 
 void refuse_distribution_keys(const Keys& in_keys) {

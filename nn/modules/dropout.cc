@@ -1,6 +1,7 @@
 #include "sheaf/nn/dropout.h"
 
 #include "core/ops/checks.h"
+#include "core/ops/fused/fused.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::nn {
@@ -15,8 +16,7 @@ double checked(double p) {
 
 Tensor dropout(const Tensor& x, double p, const std::optional<Generator>& generator) {
   detail::require_floating_point("dropout", x.dtype());
-  if (checked(p) == 0) return x;
-  return where(rand_like(x, {.dtype = DType::f32, .generator = generator}) < p, 0, x * (p < 1 ? 1 / (1 - p) : 0));
+  return detail::drop_out(x, checked(p), generator);
 }
 
 Dropout::Dropout(double p) : p_(checked(p)) {}

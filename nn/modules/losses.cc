@@ -2,6 +2,7 @@
 
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
@@ -34,7 +35,7 @@ Tensor error_of(const char* op, const Tensor& input, const Tensor& target) {
 Tensor reduced(const Tensor& losses, Reduction reduction, const Tensor& input, const Tensor& target) {
   const Operand both[] = {input, target};
   return to(reduction == Reduction::none ? losses : (reduction == Reduction::mean ? mean(losses) : sum(losses)),
-            result_type(both));
+            raised(result_type(both)));
 }
 
 /// The Huber loss over `divisor`.
@@ -102,7 +103,8 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, LossOptions options) 
   constexpr const char* op = "nll_loss";
   const int axis = class_axis(op, input);
   const Tensor classes = without_wrapping(op, checked_classes(op, input, axis, target), input.size(axis));
-  return reduced(-squeeze(gather(input, axis, unsqueeze(classes, axis)), axis), options.reduction, input, target);
+  return reduced(-squeeze(gather(raised(input), axis, unsqueeze(classes, axis)), axis), options.reduction, input,
+                 target);
 }
 
 }  // namespace sheaf::nn

@@ -129,6 +129,12 @@ void detail::walk_tensors(const Module& module,
   walk.run(module);
 }
 
+void detail::walk_modules(const Module& module, const std::function<void(const Module&)>& visit) {
+  Walk walk;
+  walk.on_module = [&](std::string_view /*name*/, const Module& part) { visit(part); };
+  walk.run(module);
+}
+
 // Modules are plain values that know no parent, so a path has to be searched for.
 void ModuleScope::enter(const Module& module) {
   std::optional<std::string> found;

@@ -1,10 +1,12 @@
 #include "sheaf/nn/normalization.h"
 
 #include "core/base/axes.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "nn/modules/module_scope.h"
+#include "nn/modules/norms.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -14,15 +16,12 @@ using namespace detail;
 
 namespace {
 
-void require_features(const char* op, const Tensor& x, const Shape& features) {
-  require_floating_point(op, x.dtype());
-  if (!ends_with(x.shape(), features))
-    fail("{}: the input has shape {}, which does not end with {}", op, x.shape(), features);
-}
-
-double checked_eps(const char* op, double eps) {
-  if (!(eps >= 0)) fail("{}: eps cannot be negative, got {}", op, eps);
-  return eps;
+/// Over the last axes, which have this shape.
+Tensor normalise_rows(const Tensor& x, const Shape& shape, const Tensor& weight, const Tensor& bias, double eps,
+                      bool centres) {
+  if (shape.size() == 1) return layer_norm(raised(x), weight, bias, eps, centres);
+  const auto as_row = [&](const Tensor& p) { return p.defined() ? flatten(expand(p, shape)) : p; };
+  return view(layer_norm(flatten(raised(x), -shape.size()), as_row(weight), as_row(bias), eps, centres), x.shape());
 }
 
 }  // namespace
@@ -38,9 +37,7 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 Tensor LayerNorm::operator()(const Tensor& x) const {
   const ModuleScope scope(*this);
   require_features("LayerNorm", x, shape_);
-  if (shape_.size() == 1) return layer_norm(x, weight, bias, eps_);
-  const auto as_row = [&](const Tensor& p) { return p.defined() ? flatten(expand(p, shape_)) : p; };
-  return view(layer_norm(flatten(x, -shape_.size()), as_row(weight), as_row(bias), eps_), x.shape());
+  return normalise_rows(x, shape_, weight, bias, eps_, true);
 }
 
 void LayerNorm::members(Members& member) {
@@ -50,41 +47,19 @@ void LayerNorm::members(Members& member) {
 
 std::string LayerNorm::describe() const { return fmt::format("LayerNorm({})", shape_); }
 
-RunningNorm::RunningNorm(const Shape& feature_shape, const RunningNormOptions& options)
-    : mean(zeros(feature_shape, {DType::f64, options.device})),
-      var(ones_like(mean)),
-      count(zeros({}, {DType::i64, options.device})),
-      eps_(checked_eps("RunningNorm", options.eps)) {}
+RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
+    : shape_(normalized_shape), eps_(options.eps) {
+  checked_eps("RMSNorm", eps_.value_or(0));
+  if (shape_.empty()) fail("RMSNorm: needs at least one axis to normalise");
+  if (options.elementwise_affine) weight = Parameter(ones(shape_, {options.dtype, options.device}));
+}
 
-Tensor RunningNorm::operator()(const Tensor& x) const {
+Tensor RMSNorm::operator()(const Tensor& x) const {
   const ModuleScope scope(*this);
-  require_features("RunningNorm", x, mean.shape());
-  require_same_device("RunningNorm", impl(x), impl(mean));
-  return standardize(x, mean, var, eps_);
+  require_features("RMSNorm", x, shape_);
+  return normalise_rows(x, shape_, weight, {}, eps_.value_or(x.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23), false);
 }
 
-Tensor RunningNorm::scale() const { return sqrt(var + eps_); }
-
-void RunningNorm::update(const Tensor& x) const {
-  require_features("RunningNorm", x, mean.shape());
-  if (x.numel() == 0) return;
-  const NoGrad no_grad;
-  for (const Tensor* own : {&mean, &var, &count}) {
-    require_same_device("RunningNorm", impl(x), impl(*own));
-    check_writable("RunningNorm", impl(*own), false);
-  }
-  if (var.shape() != mean.shape() || count.dim() > 0)
-    fail("RunningNorm: mean, var and count have the shapes {}, {} and {}", mean.shape(), var.shape(), count.shape());
-  merge_moments(reshape(x, with_axis(mean.shape(), 0, -1)), mean, var, count);
-}
-
-void RunningNorm::members(Members& member) {
-  if (member.is_converting()) return;
-  member("mean", mean);
-  member("var", var);
-  member("count", count);
-}
-
-std::string RunningNorm::describe() const { return fmt::format("RunningNorm({})", mean.shape()); }
+std::string RMSNorm::describe() const { return fmt::format("RMSNorm({})", shape_); }
 
 }  // namespace sheaf::nn

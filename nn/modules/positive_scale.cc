@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "core/base/suggest.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "sheaf/nn/extractor.h"
@@ -88,7 +89,7 @@ std::tuple<Tensor, Tensor> PositiveScale::extract(const Tensor& x) const {
   const TensorImpl& in = impl(x);
   require_floating_point(op, in.dtype);
   if (in.rank() == 0) fail("{}: needs an axis to split, got a scalar", op);
-  if (!custom_) return extract_normal_params(x, rule_);
+  if (!custom_) return is_autocasting() ? extract_normal_params(raised(x), rule_) : extract_normal_params(x, rule_);
   const std::int64_t scales = in.shape.back() / 2;
   const auto halves = split_with_sizes(x, {in.shape.back() - scales, scales}, -1);
   return {halves[0], composed(halves[1])};

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/base/axes.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/fused/fused.h"
 #include "nn/modules/module_scope.h"
@@ -45,7 +46,8 @@ std::string Recurrent::describe() const {
 }
 
 /// `x` is [time, batch, features], and the state [batch, hidden].
-Tensor Recurrent::run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c, const Tensor& resets) const {
+Tensor Recurrent::run_layer(const Weights<Tensor>& layer, const Tensor& x, Tensor& h, Tensor& c,
+                            const Tensor& resets) const {
   const std::int64_t width = (cell_ == Cell::lstm ? 4 : 3) * hidden_size_;
   const auto require = [&](const Tensor& p, const Shape& shape) {
     if (p.shape() == shape && p.dtype() == x.dtype() && p.device() == x.device()) return;
@@ -97,7 +99,12 @@ Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset
   std::vector<Tensor> hs = by_layer(h), cs = cell_ == Cell::lstm ? by_layer(c) : std::vector<Tensor>(layers_.size());
   if (reset.defined()) require_same_device(name(), impl(x), impl(reset));
   const Tensor resets = reset.defined() ? unsqueeze(time_first(reset), -1) : reset;
-  for (std::size_t i = 0; i < layers_.size(); ++i) sequence = run_layer(layers_[i], sequence, hs[i], cs[i], resets);
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = layers_[i];
+    sequence =
+        run_layer({lowered(layer.weight_ih), lowered(layer.weight_hh), lowered(layer.bias_ih), lowered(layer.bias_hh)},
+                  sequence, hs[i], cs[i], resets);
+  }
   h = reshape(stack(hs), outer);
   if (cell_ == Cell::lstm) c = reshape(stack(cs), outer);
   return has_batch ? time_first(sequence) : squeeze(sequence, 1);
@@ -108,14 +115,15 @@ Tensor Recurrent::run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset
 std::tuple<Tensor, nn::LSTM::State> nn::LSTM::operator()(const Tensor& x, const std::optional<State>& state,
                                                          const std::optional<Tensor>& reset) const {
   auto [h, c] = state.value_or(State());
-  Tensor outputs = run(x, h, c, reset.value_or(Tensor()));
+  h = detail::lowered(h), c = detail::lowered(c);
+  Tensor outputs = run(detail::lowered(x), h, c, reset.value_or(Tensor()));
   return {std::move(outputs), State(std::move(h), std::move(c))};
 }
 
 std::tuple<Tensor, Tensor> nn::GRU::operator()(const Tensor& x, const std::optional<Tensor>& state,
                                                const std::optional<Tensor>& reset) const {
-  Tensor h = state.value_or(Tensor()), no_c;
-  Tensor outputs = run(x, h, no_c, reset.value_or(Tensor()));
+  Tensor h = detail::lowered(state.value_or(Tensor())), no_c;
+  Tensor outputs = run(detail::lowered(x), h, no_c, reset.value_or(Tensor()));
   return {std::move(outputs), std::move(h)};
 }
 

@@ -15,7 +15,7 @@ using detail::TensorImpl;
 
 class AdamGroup : public detail::ParameterGroup {
  public:
-  AdamGroup(const std::vector<Tensor>& parameters, const AdamOptions& options, bool is_decoupled)
+  AdamGroup(const Parameters& parameters, const AdamOptions& options, bool is_decoupled)
       : ParameterGroup(is_decoupled ? "AdamW" : "Adam", parameters, options.lr,
                        {{"step", true}, {"exp_avg", false}, {"exp_avg_sq", false}}),
         options_(options),
@@ -29,8 +29,7 @@ class AdamGroup : public detail::ParameterGroup {
     return {{"betas", options_.betas}, {"eps", options_.eps}, {"weight_decay", options_.weight_decay}};
   }
 
-  std::unique_ptr<ParameterGroup> with_options(const std::vector<Tensor>& parameters,
-                                               const Value& saved) const override {
+  std::unique_ptr<ParameterGroup> with_options(const Parameters& parameters, const Value& saved) const override {
     const AdamOptions loaded = {saved["lr"].as<double>(), saved["betas"].as<std::array<double, 2>>(),
                                 saved["eps"].as<double>(), saved["weight_decay"].as<double>()};
     return std::make_unique<AdamGroup>(parameters, loaded, is_decoupled_);
@@ -71,17 +70,15 @@ class AdamGroup : public detail::ParameterGroup {
 
 }  // namespace
 
-Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options) { add_param_group(parameters, options); }
+Adam::Adam(const Parameters& parameters, const AdamOptions& options) { add_param_group(parameters, options); }
 
-void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+void Adam::add_param_group(const Parameters& parameters, const AdamOptions& options) {
   add(std::make_unique<AdamGroup>(parameters, options, false));
 }
 
-AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
-  add_param_group(parameters, options);
-}
+AdamW::AdamW(const Parameters& parameters, const AdamWOptions& options) { add_param_group(parameters, options); }
 
-void AdamW::add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
+void AdamW::add_param_group(const Parameters& parameters, const AdamWOptions& options) {
   add(std::make_unique<AdamGroup>(parameters, AdamOptions{options.lr, options.betas, options.eps, options.weight_decay},
                                   true));
 }

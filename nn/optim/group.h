@@ -1,11 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/ops/map_batch.h"
 #include "sheaf/optim.h"
 
 namespace sheaf::detail {
@@ -25,7 +29,7 @@ class ParameterGroup {
     std::vector<Tensor> state = {};
   };
 
-  ParameterGroup(const char* algorithm, const std::vector<Tensor>& parameters, double lr,
+  ParameterGroup(const char* algorithm, const optim::Parameters& parameters, double lr,
                  std::vector<Field> state_fields);
   virtual ~ParameterGroup() { *is_outdated_ = true; }
 
@@ -34,7 +38,7 @@ class ParameterGroup {
   /// All options but the rate, by name.
   virtual Dict options() const = 0;
   /// A new group of the same algorithm, with the rate and the options in `saved`.
-  virtual std::unique_ptr<ParameterGroup> with_options(const std::vector<Tensor>& parameters,
+  virtual std::unique_ptr<ParameterGroup> with_options(const optim::Parameters& parameters,
                                                        const Value& saved) const = 0;
 
   double lr() const { return lr_; }
@@ -52,6 +56,8 @@ class ParameterGroup {
   std::vector<Slot> slots;
   /// One per slot, or none.
   std::vector<std::string> names;
+  /// The rate that the first schedule found.
+  std::optional<double> initial_lr;
 
  protected:
   /// The rate as an f64 on a device, so that changing it needs no change to a captured step. A word of scratch space
@@ -63,6 +69,22 @@ class ParameterGroup {
 
   /// Makes the slot's state, as zeros, or brings it to where the parameter now is.
   void prepare(Slot& slot) const;
+  /// A parameter on its way through a step that is a series of kernels, each over all parameters.
+  struct Move {
+    Slot& slot;
+    /// It starts as the gradient, in the compute type.
+    Tensor direction, spare = {};
+  };
+  /// Takes the parameters that have a gradient through `turn`, and then moves them against their directions.
+  void descend(double weight_decay, const std::function<void(std::span<Move>)>& turn);
+
+  /// Calls `add(batch, move)` for each, and runs them in one kernel.
+  void for_all(std::span<Move> moves, MapOp op, const auto& add) const {
+    MapBatch batch(name, op);
+    for (Move& move : moves) add(batch, move);
+    batch.flush();
+  }
+
   /// Throws unless `low <= value < high`.
   void check_option(const char* option, double value, double low, double high) const;
 

@@ -10,65 +10,17 @@
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
-namespace sheaf {
-namespace detail {
-
-ParameterGroup::ParameterGroup(const char* algorithm, const std::vector<Tensor>& parameters, double lr,
-                               std::vector<Field> state_fields)
-    : name(algorithm), fields(std::move(state_fields)) {
-  if (parameters.empty()) fail("{}: there are no parameters; a module lists only those that its members() names", name);
-  set_lr(lr);
-  std::unordered_set<const TensorImpl*> seen;
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (!parameters[i].is_leaf())
-      fail("{}: parameter {} is the result of an op, not a leaf, so it gets no gradient", name, i);
-    // Two networks that share a trunk list it twice.
-    if (seen.insert(&impl(parameters[i])).second) slots.push_back({parameters[i]});
-  }
-}
-
-void ParameterGroup::check_option(const char* option, double value, double low, double high) const {
-  if (!(value >= low && value < high)) fail("{}: {} must be in [{}, {}), got {}", name, option, low, high, value);
-}
-
-void ParameterGroup::set_lr(double lr) {
-  check_option("lr", lr, 0, INFINITY);
-  if (is_capturing() && !devices_.empty())
-    fail("set_lr: a replay would set this same rate every time; call it between the captured steps");
-  lr_ = lr;
-  for (const OnDevice& copy : devices_) copy.lr.fill_(lr);
-}
-
-void ParameterGroup::note_use() const { notify(&Observer::on_flag, is_outdated_); }
-
-const ParameterGroup::OnDevice& ParameterGroup::on(Device device) {
-  for (const OnDevice& copy : devices_) {
-    if (impl(copy.lr).device == device) return copy;
-  }
-  devices_.push_back({full({}, lr_, {DType::f64, device}), zeros({}, {DType::i64, device})});
-  return devices_.back();
-}
-
-TensorOptions ParameterGroup::options_of(const Field& field, const Tensor& parameter) {
-  return {field.is_count ? DType::i64 : compute_type(impl(parameter).dtype), impl(parameter).device};
-}
-
-void ParameterGroup::prepare(Slot& slot) const {
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    const auto [dtype, device, requires_grad] = options_of(fields[i], slot.parameter);
-    if (i == slot.state.size())
-      slot.state.push_back(zeros(fields[i].is_count ? Shape() : slot.parameter.shape(), {dtype, device}));
-    const TensorImpl& state = impl(slot.state[i]);
-    if (state.device != device || state.dtype != dtype)
-      slot.state[i] = empty_like(slot.state[i], {dtype, device}).copy_(slot.state[i]);
-  }
-}
-
-}  // namespace detail
-
-namespace optim {
+namespace sheaf::optim {
 
 using namespace detail;
+
+Parameters::Parameters(std::initializer_list<Part> parts) {
+  for (const Part& part : parts) insert(end(), part.tensors.begin(), part.tensors.end());
+}
+
+Parameters::Parameters(const TensorDict& named) {
+  for (const Key& key : named.keys(all_leaves)) push_back(named[key]), names_.push_back(key.path());
+}
 
 Optimizer::Optimizer() = default;
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
@@ -88,21 +40,6 @@ void Optimizer::add(std::unique_ptr<ParameterGroup> group) {
   groups_.push_back(std::move(group));
 }
 
-std::vector<Tensor> Optimizer::tensors_of(const TensorDict& named) {
-  std::vector<Tensor> tensors;
-  for (const Key& key : named.keys(all_leaves)) tensors.push_back(named[key]);
-  return tensors;
-}
-
-void Optimizer::name_last_group(const TensorDict& named) {
-  ParameterGroup& group = *groups_.back();
-  for (const Key& key : named.keys(all_leaves)) {
-    // A parameter that is listed twice has one slot, and keeps its first name.
-    const std::size_t next = group.names.size();
-    if (next < group.slots.size() && group.slots[next].parameter.is_same(named[key])) group.names.push_back(key.path());
-  }
-}
-
 ParameterGroup& Optimizer::group_at(std::size_t group) const {
   if (group >= groups_.size()) fail("Optimizer: there is no group {}; there are {}", group, groups_.size());
   return *groups_[group];
@@ -116,6 +53,7 @@ void Optimizer::step() {
     }
   }
   const NoGrad no_grad;
+  const Override exact(thread_context.autocast, DType::f32);
   for (const auto& group : groups_) group->step();
 }
 
@@ -173,10 +111,11 @@ std::unique_ptr<ParameterGroup> loaded_group(const ParameterGroup& group, const 
   for (const auto& slot : group.slots) parameters.push_back(slot.parameter);
   std::unique_ptr<ParameterGroup> loaded = group.with_options(parameters, state);
   loaded->names = group.names;
+  loaded->initial_lr = group.initial_lr;
   for (std::size_t p = 0; p < count; ++p) {
     auto& slot = loaded->slots[p];
     if (!state.contains(std::to_string(p))) continue;
-    for (const auto& field : group.fields) {
+    for (const auto& field : loaded->fields) {
       const Tensor saved = state[fmt::format("{}/{}", p, field.name)];
       const Shape shape = field.is_count ? Shape() : slot.parameter.shape();
       if (saved.shape() != shape)
@@ -201,5 +140,4 @@ void Optimizer::load_state_dict(const TensorDict& state) {
   groups_ = std::move(loaded);
 }
 
-}  // namespace optim
-}  // namespace sheaf
+}  // namespace sheaf::optim

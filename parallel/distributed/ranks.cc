@@ -8,6 +8,7 @@
 #include "core/base/axes.h"
 #include "core/program/trace.h"
 #include "core/tensordict/tree.h"
+#include "nn/modules/norms.h"
 #include "nn/modules/walk.h"
 #include "parallel/distributed/gradient_exchange.h"
 #include "parallel/replica_set.h"
@@ -67,6 +68,40 @@ void take_first_ranks(World& world, const std::vector<Tensor>& tensors) {
   for (const Tensor& x : tensors) world.start_broadcast(buffers.emplace_back(clone(x)), 0);
   world.finish(op);
   for (std::size_t i = 0; world.rank() != 0 && i < tensors.size(); ++i) tensors[i].copy_(buffers[i]);
+}
+
+/// Gives every rank the statistics of rank 0, together with what each other rank has seen since they last were equal.
+void pool_over_ranks(World& world, const nn::RunningNorm& norm) {
+  const NoGrad no_grad;
+  const RunningMoments own = {norm.mean, norm.var, norm.count}, &unshared = RunningNormAccess::unshared(norm);
+  const Tensor rows = stack({own.as_row(), unshared.as_row()});
+  const Tensor all = zeros(with_axis(rows.shape(), 0, world.size()), rows.options());
+  all[world.rank()].copy_(rows);
+  world.start_all_reduce(all, parallel::ReduceOp::sum);
+  world.finish(op);
+  const Tensor first = all[{0, Slice(0, 1)}], wholes = all[{Slice(1, none), 0}], news = all[{Slice(1, none), 1}];
+  // A program that gives all ranks the same data has shared it already.
+  select(news, 1, 0) *= any(wholes != first, 1);
+  own.pool(cat({first, news}));
+  unshared.count.zero_();
+}
+
+/// Pools the RunningNorms that have a buffer among `changed`, and returns the other buffers.
+std::vector<Tensor> pool_running_norms(World& world, const nn::Module& module, std::vector<Tensor> changed) {
+  for (const nn::RunningNorm* norm : RunningNormAccess::all_under(module)) {
+    const auto is_own = [&](const Tensor& x) {
+      return x.is_same(norm->mean) || x.is_same(norm->var) || x.is_same(norm->count);
+    };
+    if (std::erase_if(changed, is_own) > 0) pool_over_ranks(world, *norm);
+  }
+  return changed;
+}
+
+/// The counts of a module's RunningNorms.
+std::vector<Tensor> counts_in(const nn::Module& module) {
+  std::vector<Tensor> counts;
+  for (const nn::RunningNorm* norm : RunningNormAccess::all_under(module)) counts.push_back(norm->count);
+  return counts;
 }
 
 /// Changes whenever `x` does, or is moved.
@@ -150,6 +185,8 @@ void Ranks::align(const nn::Module& module) const {
   state_->agree_on(module, "DistributedDataParallel's constructor");
   take_first_ranks(world, module.parameters());
   take_first_ranks(world, module.buffers());
+  for (const nn::RunningNorm* norm : RunningNormAccess::all_under(module))
+    RunningNormAccess::unshared(*norm).count.zero_();
   state_->versions = versions_of(module.buffers());
 }
 
@@ -161,7 +198,7 @@ Value Ranks::run(const nn::Module& module, const Value& input, const std::functi
       state_->agree_on(module, fmt::format("DistributedDataParallel's forward pass of module {}", state_->number));
   const std::uint64_t call = world.next_number();
   if (!changed.empty() && state_->options.broadcast_buffers) {
-    take_first_ranks(world, changed);
+    take_first_ranks(world, pool_running_norms(world, module, changed));
     state_->versions = versions_of(module.buffers());
   }
 
@@ -171,21 +208,26 @@ Value Ranks::run(const nn::Module& module, const Value& input, const std::functi
     return exchange_gradients(WorldAccess::world_of(group), mirror, call, *weight, backward);
   };
   Value result;
+  const std::vector<Tensor> counts = counts_in(module);
+  const std::vector<Version> counted = versions_of(counts);
   const auto reports = world.roll_call(fmt::format("DistributedDataParallel's call {}", call), [&] {
     const std::int64_t rows = rows_in(input, state_->options.dim).value_or(1);
     result = state_->replica->run(
         &module, {input}, [&](const Value& own, std::size_t /*index*/) { return body(own); }, exchange)[0];
     bool has_graph = false;
     for_each_tensor(result, [&](const Tensor& x) { has_graph = has_graph || x.requires_grad(); });
-    return fmt::format("{:d}{}", has_graph, rows);
+    return fmt::format("{:d}{:d}{}", has_graph, versions_of(counts) != counted, rows);
   });
 
-  const auto rows_of = [](const std::string& report) { return static_cast<double>(std::stoll(report.substr(1))); };
+  const auto rows_of = [](const std::string& report) { return static_cast<double>(std::stoll(report.substr(2))); };
   for (std::size_t rank = 1; rank < reports.size(); ++rank) {
     if (reports[rank][0] != reports[0][0])
       fail("{}: the results need a gradient on only one of rank 0 and rank {}, so they cannot share a backward pass",
            op, rank);
   }
+  const auto has_counted = [](const std::string& report) { return report[1] == '1'; };
+  if (state_->options.broadcast_buffers && std::ranges::any_of(reports, has_counted))
+    pool_running_norms(world, module, counts);
   const double total = std::transform_reduce(reports.begin(), reports.end(), 0.0, std::plus(), rows_of);
   *weight = total > 0 ? rows_of(reports[static_cast<std::size_t>(world.rank())]) / total : 0;
   return result;

@@ -547,7 +547,7 @@ TEST_F(Misaligned, Adam) {
 TEST_F(Misaligned, Rows) {
   for (const DType dtype : {f16, bf16, f32}) {
     expect_agreement(matrices(5, dtype), rounding_of(dtype), [](Tensors& x) {
-      run_rows({RowOp::layer_norm, 1, f32}, {x[0], x[1], {}}, {x[2], x[3], x[4], 1e-5});
+      run_rows({RowOp::layer_norm, 1, f32}, {x[0], x[1], {}}, {x[2], x[3], x[4], 1e-5, true});
     });
   }
 }

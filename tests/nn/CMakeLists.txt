@@ -1,4 +1,5 @@
-sheaf_test(nn distributions_test.cc extractor_test.cc keyed_test.cc loading_test.cc modules_test.cc training_test.cc)
+sheaf_test(nn distributions_test.cc extractor_test.cc keyed_test.cc loading_test.cc modules_test.cc networks_test.cc
+  optimizers_test.cc training_test.cc)
 # The sanitizers have a `new` of their own.
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   sheaf_test(heap heap_test.cc)

@@ -104,5 +104,60 @@ TEST_P(Distributions, CategoricalIgnoresClassesThatAreRuledOut) {
   EXPECT_REFUSED(Categorical(logits, logits), "mask", "bool");
 }
 
+TEST_P(Distributions, BetaSamplesHaveTheRightMomentsAndGradients) {
+  const std::int64_t count = device().is_cpu() ? 100'000 : 2'000;
+  for (const auto& [a, b] : {std::pair(0.05, 0.3), {0.7, 2.0}, {3.0, 1.5}, {90.0, 400.0}}) {
+    SCOPED_TRACE(a);
+    const Tensor alpha = full({count}, a, here(DType::f64)).requires_grad_(), x = dist::Beta(alpha, b).rsample();
+    // Within four standard errors.
+    const auto expect_mean = [&](const Tensor& terms, double mean) {
+      EXPECT_NEAR(terms.mean().item<double>(), mean, 4 * terms.std().item<double>() / std::sqrt(count));
+    };
+    expect_mean(x, a / (a + b));
+    expect_mean(square(x), a * (a + 1) / (a + b) / (a + b + 1));
+    expect_mean(grad({x.sum()}, {alpha})[0], b / (a + b) / (a + b));
+  }
+  const auto [x, log_prob] = dist::Beta(full({500}, 0.01, here()), 0.01).sample_with_log_prob();
+  EXPECT_TRUE(all((x > 0) & (x < 1) & isfinite(log_prob)).item<bool>());
+  EXPECT_REFUSED(dist::Beta(x, x).sample({.noise = x}), "takes no noise");
+}
+
+TEST_P(Distributions, BetasGammaFunctionsAreExact) {
+  // The entropy of Beta(a, 1) is 1 - 1 / a - log(a).
+  const Tensor a = tensor({1e-3, 0.5, 1.0, 9.9, 10.1, 300.0}).to(device()).requires_grad_(),
+               entropy = dist::Beta(a, 1).entropy();
+  const Tensor slope = grad({entropy.sum()}, {a}, {.create_graph = true})[0];
+  EXPECT_TRUE(is_close(entropy, 1 - 1 / a - log(a), {1e-12, 1e-14}));
+  EXPECT_TRUE(is_close(slope, (1 - a) / square(a), {1e-11, 1e-14}));
+  EXPECT_TRUE(is_close(grad({slope.sum()}, {a})[0], (a - 2) / pow(a, 3), {1e-11, 1e-14}));
+  EXPECT_TRUE(has_values(dist::Beta(1, values({3, 1})).log_prob(values({0, 1})), {std::log(3), 0}));
+}
+
+TEST_P(Distributions, BernoulliTakesChancesAndCertainty) {
+  const dist::Bernoulli coin = dist::Bernoulli::from_probs(values({0.25, 0.75}));
+  EXPECT_TRUE(has_values(coin.greedy(), {0, 1}));
+  EXPECT_TRUE(has_values(coin.sample({.sample_shape = {2000}}).mean(0), {0.25, 0.75}, {0, 0.04}));
+  const dist::Bernoulli sure(values({-INFINITY, INFINITY}));
+  EXPECT_TRUE(has_values(sure.sample_with_log_prob().log_prob, {0, 0}));
+  EXPECT_TRUE(has_values(sure.entropy(), {0, 0}));
+  EXPECT_TRUE(has_values(kl_divergence(sure, sure), {0, 0}));
+  EXPECT_TRUE(has_values(kl_divergence(sure, coin), {-std::log(0.75), -std::log(0.75)}));
+  const nn::ProbabilisticTensorDictModule<dist::Bernoulli> keyed({"probs"}, "action");
+  EXPECT_TRUE(has_values(keyed.get_dist(TensorDict({{"probs", values({0.25})}})).probs(), {0.25}));
+}
+
+TEST_P(Distributions, AMultivariateNormalHasItsCovariance) {
+  const Tensor loc = values({1, -1}), covariance = values({4, 1, 1, 1}).view(2, 2);
+  const dist::MultivariateNormal normal(loc, covariance);
+  const Tensor shifts = normal.sample({.sample_shape = {4000}}) - loc;
+  EXPECT_TRUE(is_close(matmul(t(shifts), shifts) / 4000, covariance, {0.12, 0}));
+  EXPECT_TRUE(is_close(normal.covariance_matrix(), covariance));
+  const nn::ProbabilisticTensorDictModule<dist::MultivariateNormal> keyed({"scale_tril", "loc"}, "action");
+  const auto same = keyed.get_dist(TensorDict({{"loc", loc}, {"scale_tril", normal.scale_tril()}}));
+  EXPECT_TRUE(has_values(kl_divergence(normal, same), {0}, {0, 1e-6}));
+  EXPECT_REFUSED(dist::MultivariateNormal(loc, loc), "[..., n, n]", "[2] and [2]");
+  EXPECT_REFUSED(normal.log_prob(values({0})), "an axis of 2", "[1]");
+}
+
 }  // namespace
 }  // namespace sheaf::test

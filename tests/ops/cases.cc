@@ -7,12 +7,17 @@ namespace sheaf::test {
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
-    for (const auto part : {elementwise_cases, tensor_cases, tensordict_cases, module_cases, distribution_cases}) {
+    for (const auto part : {elementwise_cases, tensor_cases, tensordict_cases, module_cases, distribution_cases,
+                            image_cases, matrix_cases}) {
       for (const Case& row : part()) all.push_back(row);
     }
     return all;
   }();
   return cases;
+}
+
+bool mentions(const Case& row, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return row.name.find(word) != std::string::npos; });
 }
 
 Case resized(Case row, int dim, std::int64_t size) {

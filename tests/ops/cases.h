@@ -5,6 +5,7 @@
 #include <sheaf/sheaf.h>
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace sheaf::test {
@@ -16,6 +17,8 @@ struct Input {
   DType dtype = DType::f64;
   /// When the benchmark grows a case, positions spread with their axis, and weights shrink so that sums do not grow.
   enum class Role { plain, positions, weights } role = Role::plain;
+  /// How many of the last axes the benchmark leaves as they are, such as those of a kernel.
+  int fixed_axes = 0;
 };
 
 using Tensors = std::vector<Tensor>;
@@ -40,7 +43,12 @@ std::vector<Case> tensor_cases();
 std::vector<Case> tensordict_cases();
 std::vector<Case> module_cases();
 std::vector<Case> distribution_cases();
+std::vector<Case> image_cases();
+std::vector<Case> matrix_cases();
 const std::vector<Case>& all_cases();
+/// Whether the name of a case has any of these words.
+bool mentions(const Case& row, std::initializer_list<std::string_view> words);
+
 /// Gives `size` to the first input's first (0) or last (-1) axis, and to every other axis that is as long.
 Case resized(Case row, int dim, std::int64_t size);
 /// Each case again: on tensors with no axes, and with its first or its last axis emptied. Not all make sense.
@@ -51,6 +59,10 @@ inline Input integers(const Shape& shape, int low, int high) { return {shape, do
 inline Input positions(const Shape& shape, int low, int high) {
   return {shape, double(low), double(high), DType::i64, Input::Role::positions};
 }
+inline Input weights(const Shape& shape, int fixed_axes = 0) {
+  return {shape, -1, 1, DType::f64, Input::Role::weights, fixed_axes};
+}
+inline Input fixed(Input input, int axes) { return input.fixed_axes = axes, input; }
 inline Input mask(const Shape& shape) { return {shape, -1, 1, DType::boolean}; }
 
 /// On the CPU, with the reals in f64. Always the same.

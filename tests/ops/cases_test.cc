@@ -36,10 +36,14 @@ double unit_of(DType dtype) { return dtype == DType::f16 ? 0x1p-10 : 0x1p-7; }
 
 /// Whether a case is several ops, so that in half precision it rounds on the way too.
 bool is_chain(const Case& row) {
-  const char* words[] = {"number on the left", "prod",       "baddbmm", "arithmetic", "keyed chain",
-                         "Sequential",         "LSTM",       "GRU",     "huber",      "KL",
-                         "Normal log_prob",    "Categorical"};
-  return std::ranges::any_of(words, [&](const char* word) { return row.name.find(word) != std::string::npos; });
+  return mentions(
+      row, {"number on the left", "prod", "baddbmm", "arithmetic", "keyed chain", "Sequential", "LSTM", "GRU", "huber",
+            "KL", "Normal log_prob", "Categorical", "conv", "ttention", "Multivariate", "Ensemble"});
+}
+
+/// PyTorch's trigamma function, which is in these gradients, is right to nine digits. Ours has a test of its own.
+double pytorchs_precision(const Case& row, DType dtype) {
+  return std::max(precision_of(dtype), mentions(row, {"Beta entropy", "Beta KL"}) ? 2e-9 : 0);
 }
 
 TEST_P(Cases, MatchPyTorch) {
@@ -54,15 +58,20 @@ TEST_P(Cases, MatchPyTorch) {
     for (const DType dtype : {DType::f64, DType::f32}) {
       SCOPED_TRACE(dtype);
       expect_close(run(row, placed(make_inputs(row.inputs), device(), dtype)), recorded_outcome(recorded, row),
-                   precision_of(dtype));
+                   pytorchs_precision(row, dtype));
     }
   }
 }
 
 /// Slips that PyTorch lets pass. The last is from a case whose module has a fixed size.
 bool is_known_refusal(std::string_view message) {
-  const char* known[] = {"there are no classes", "say which axis is time", "event_dims is",
-                         "the mask must be bool and broadcast", "not in PyTorch's order"};
+  const char* known[] = {"there are no classes",
+                         "say which axis is time",
+                         "event_dims is",
+                         "the mask must be bool and broadcast",
+                         "the weight must be [out, in / groups",
+                         "each channel must have",
+                         "not in PyTorch's order"};
   return std::ranges::any_of(known, [&](const char* words) { return message.find(words) != message.npos; });
 }
 
@@ -83,7 +92,7 @@ TEST_P(Cases, HoldWithNoAxesAndWithNoElements) {
     if (recorded.contains(row.name) && row.name != "soft cross_entropy with no columns")
       expected = recorded_outcome(recorded, row);
     const Outcome actual = run(row, placed(inputs, device(), DType::f64));
-    expect_close(actual, expected, precision_of(DType::f64));
+    expect_close(actual, expected, pytorchs_precision(row, DType::f64));
     for (std::size_t i = 0; i < inputs.size(); ++i)
       EXPECT_TRUE(actual.reached[i] || !expected.reached[i]) << "input " << i;
   }
@@ -154,7 +163,9 @@ TEST_P(Cases, F32AndF64MatchTheCpuInF64) {
 }
 
 /// Gradients that a half holds exactly.
-Tensor quarters(const Tensor& y) { return ((remainder(arange(y.numel(), y.options()), 4) + 1) / 4).view(y.shape()); }
+Tensor quarters(const Tensor& y) {
+  return ((arange(y.numel(), {.device = y.device()}) % 4 + 1) / 4).to(y.dtype()).view(y.shape());
+}
 
 // One op computes in f32 and rounds once, so each element is held to a unit of its own: two right f32 results can round
 // apart. A gradient is a sum of rounded terms, and is held to the units of its largest element.

@@ -3,14 +3,19 @@
 namespace sheaf::test {
 namespace {
 
-using dist::Categorical, dist::Normal, dist::TanhNormal;
+using dist::Bernoulli, dist::Beta, dist::Categorical, dist::MultivariateNormal, dist::Normal, dist::TanhNormal;
 
 Value pair(const dist::Sample& sample) { return Tuple::of(sample.value, sample.log_prob); }
+
+MultivariateNormal correlated(const Tensor& loc, const Tensor& x) {
+  return MultivariateNormal::from_scale_tril(loc, x + 4 * eye(x.size(-1), x.options()));
+}
 
 }  // namespace
 
 std::vector<Case> distribution_cases() {
   const Input loc = {{3, 4}}, scale = positive({4}), noise = integers({2, 3, 4}, -2, 3), logits = {{2, 3, 4}};
+  const Input vectors = fixed(loc, 1), factors = fixed({{3, 4, 4}, -1, 1}, 2);
   return {
       {"Normal log_prob",
        {loc, scale, {{2, 3, 4}}},
@@ -71,6 +76,40 @@ std::vector<Case> distribution_cases() {
        {logits, integers({2, 3}, 0, 8)},
        CALL(pair(Categorical(x[0]).sample_with_log_prob({.noise = x[1] / 8}))),
        "with_log_prob(D.Categorical(logits=x[0]), (x[0].softmax(-1).cumsum(-1) <= x[1][..., None] / 8).sum(-1))"},
+      {"Bernoulli log_prob",
+       {loc, integers({2, 3, 4}, 0, 2)},
+       CALL(Bernoulli(x[0], {.event_dims = 1}).log_prob(x[1])),
+       "D.Bernoulli(logits=x[0]).log_prob(x[1].to(x[0].dtype)).sum(-1)"},
+      {"Bernoulli entropy", {loc}, CALL(Bernoulli(x[0]).entropy()), "D.Bernoulli(logits=x[0]).entropy()"},
+      {"Bernoulli KL",
+       {loc, loc},
+       CALL(kl_divergence(Bernoulli(x[0]), Bernoulli(x[1]))),
+       "D.kl_divergence(D.Bernoulli(logits=x[0]), D.Bernoulli(logits=x[1]))"},
+      {"Beta log_prob",
+       {positive({3, 4}), scale, {{2, 3, 4}, 0.125, 0.875}},
+       CALL(Beta(x[0], x[1], {.event_dims = 1}).log_prob(x[2])),
+       "D.Beta(*x[:2]).log_prob(x[2]).sum(-1)"},
+      {"Beta entropy", {{{3, 4}, 0.25, 20}, scale}, CALL(Beta(x[0], x[1]).entropy()), "D.Beta(*x).entropy()"},
+      {"Beta KL",
+       {positive({3, 4}), scale, positive({3, 4}), scale},
+       CALL(kl_divergence(Beta(x[0], x[1]), Beta(x[2], x[3]))),
+       "D.kl_divergence(D.Beta(*x[:2]), D.Beta(*x[2:]))"},
+      {"MultivariateNormal log_prob",
+       {vectors, factors, fixed({{2, 3, 4}}, 1)},
+       CALL(correlated(x[0], x[1]).log_prob(x[2])),
+       "correlated(*x[:2]).log_prob(x[2])"},
+      {"MultivariateNormal with one matrix",
+       {vectors, fixed({{4, 4}, -1, 1}, 2), vectors},
+       CALL(Tuple::of(correlated(x[0], x[1]).log_prob(x[2]), correlated(x[0], x[1]).entropy())),
+       "correlated(*x[:2]).log_prob(x[2]), correlated(*x[:2]).entropy()"},
+      {"MultivariateNormal KL",
+       {vectors, factors, vectors, factors},
+       CALL(kl_divergence(correlated(x[0], x[1]), correlated(x[2], x[3]))),
+       "D.kl_divergence(correlated(*x[:2]), correlated(*x[2:]))"},
+      {"MultivariateNormal rsample with log_prob",
+       {vectors, factors, fixed(noise, 1)},
+       CALL(pair(correlated(x[0], x[1]).rsample_with_log_prob({.noise = x[2] * 0.5}))),
+       "with_log_prob(correlated(*x[:2]), x[0] + (steady(x[1]).tril() * x[2][..., None, :] * 0.5).sum(-1))"},
   };
 }
 

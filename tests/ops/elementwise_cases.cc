@@ -76,6 +76,8 @@ std::vector<Case> elementwise_cases() {
       {"silu", {any}, CALL(silu(x[0])), "F.silu(*x)", ELEMENT(a[0] / (1 + std::exp(-a[0])))},
       {"softplus", {any}, CALL(softplus(x[0])), "F.softplus(*x)", ELEMENT(std::log1p(std::exp(a[0])))},
       {"logsigmoid", {any}, CALL(logsigmoid(x[0])), "F.logsigmoid(*x)", ELEMENT(-std::log1p(std::exp(-a[0])))},
+      {"mish", {any}, CALL(mish(x[0])), "F.mish(x[0])", ELEMENT(a[0] * std::tanh(std::log1p(std::exp(a[0]))))},
+      {"softsign", {any}, CALL(softsign(x[0])), "F.softsign(x[0])", ELEMENT(a[0] / (1 + std::abs(a[0])))},
       {"gelu", {any}, CALL(gelu(x[0])), "F.gelu(*x)", ELEMENT(a[0] * std::erfc(-a[0] / std::sqrt(2)) / 2)},
       {"maximum", {any, row}, CALL(maximum(x[0], x[1])), "torch.maximum(*x)", ELEMENT(std::max(a[0], a[1]))},
       {"minimum", {any, row}, CALL(minimum(x[0], x[1])), "torch.minimum(*x)", ELEMENT(std::min(a[0], a[1]))},

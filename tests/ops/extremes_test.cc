@@ -59,7 +59,10 @@ Results results_of(const Case& row, const Tensors& inputs, Tensor (*seed)(const 
       for (const Tensor& y : part) results.push_back(y.to_vector<double>());
     }
   } catch (const Error& error) {
-    EXPECT_TRUE(std::string_view(error.what()).starts_with("Categorical: a row has no class")) << error.what();
+    const std::string_view message = error.what();
+    EXPECT_TRUE(message.starts_with("Categorical: a row has no class") ||
+                message.starts_with("cholesky: a matrix is not"))
+        << message;
     results.clear();
   }
   return results;
@@ -90,10 +93,23 @@ Tensors nudged(Tensors inputs) {
   return inputs;
 }
 
+/// The results on nudged inputs. One nudge may leave a result where it was by chance, so each element is from the one
+/// of two that moves it further.
+Results moved_results(const Case& row, const Tensors& inputs, const Results& exact) {
+  Results moved = results_of(row, nudged(inputs));
+  const Results other = results_of(row, nudged(inputs));
+  for (std::size_t t = 0; t < std::min({moved.size(), other.size(), exact.size()}); ++t) {
+    for (std::size_t i = 0; i < moved[t].size(); ++i) {
+      if (std::abs(other[t][i] - exact[t][i]) > std::abs(moved[t][i] - exact[t][i])) moved[t][i] = other[t][i];
+    }
+  }
+  return moved;
+}
+
 /// Whether a case has a matrix product, in which 0 times an infinity is NaN as BLAS has it.
 bool has_product(const Case& row) {
-  const char* words[] = {"matmul", "bmm", "inear", "Sequential", "LSTM", "GRU", "keyed"};
-  return std::ranges::any_of(words, [&](const char* word) { return row.name.find(word) != std::string::npos; });
+  return mentions(row, {"matmul", "bmm", "inear", "Sequential", "LSTM", "GRU", "keyed", "conv", "ttention", "einsum",
+                        "solve", "cholesky", "Multivariate"});
 }
 
 TEST_P(Extremes, MatchF64AtTiesAndFarFromOne) {
@@ -112,9 +128,11 @@ TEST_P(Extremes, MatchF64AtTiesAndFarFromOne) {
       // Products of two huge factors overflow on the way through a case of several ops.
       const bool is_chain = has_product(row) || row.name == "arithmetic in place";
       if (is_chain && which == row.inputs.size() && name == std::string_view("times 2^100")) continue;
+      // In these, terms as large as the inputs cancel.
+      if (mentions(row, {"ttention", "MultivariateNormal KL"}) && change(ones({1})).abs().item<double>() > 1) continue;
       const Tensors inputs = changed(row, which, change);
       const Results exact = results_of(row, inputs);
-      expect_verdict(results_of(row, placed(inputs, device(), DType::f32)), exact, results_of(row, nudged(inputs)),
+      expect_verdict(results_of(row, placed(inputs, device(), DType::f32)), exact, moved_results(row, inputs, exact),
                      exact.size() - inputs.size());
     }
   });
@@ -135,7 +153,8 @@ TEST_P(Extremes, ReachTheirLimitsAtMasksAndZeros) {
                      results_of(row, changed(row, which, some_beyond(other_near))), 0);
     };
     // A mask has no meaning in a mean that is then taken from its own terms.
-    if (!has_product(row) && row.name != "arithmetic in place" && !row.name.ends_with("LayerNorm"))
+    if (!has_product(row) &&
+        !mentions(row, {"arithmetic in place", "LayerNorm", "RMSNorm", "BatchNorm", "GroupNorm", "normalize"}))
       expect_limit(-HUGE_VAL, -1e30, -1e60);
     // The remainder of a division by 0 is NaN by IEEE 754.
     if (row.name != "remainder") expect_limit(0, 1e-60, -1e-60);

@@ -194,12 +194,21 @@ TEST_P(Jobs, KeepToTheirRangesOverTheWholeTable) {
     }
   }
   check("other work", [] { return other_work(device()); });
+  const Windows axis = {Divisor(12), Divisor(10), Divisor(1), 3, 0, 1};
+  const bool has_onednn =
+      device().is_cpu() && can_convolve({Device(), DType::f32, Convolution::output, 3, 1, 8, 9, axis, axis});
+  if (has_onednn) {
+    check("a large convolution", [] {
+      const Tensors x = {randn({3, 8, 12, 12}).requires_grad_(), randn({9, 8, 3, 3}).requires_grad_()};
+      return grad({square(conv2d(x[0], x[1], randn({9}))).sum()}, x);
+    });
+  }
 
   // A replay runs jobs that have been held to their word already, some of them joined into one. A collective
   // needs other ranks.
-  const auto is_excused = [](const std::string& kind) {
+  const auto is_excused = [&](const std::string& kind) {
     return kind == "Replay" || kind == "Chain" || kind == "Sums" || kind == "Collective" ||
-           (kind == "Transfer" && device().is_cpu());
+           (kind == "Transfer" && device().is_cpu()) || (kind == "Convolution" && !has_onednn);
   };
 #define SHEAF_EXPECT_SEEN(Kind) EXPECT_TRUE(is_excused(#Kind) || kinds.contains(typeid(JobOf<Kind>).name())) << #Kind;
   SHEAF_JOBS(SHEAF_EXPECT_SEEN)

@@ -1,34 +1,7 @@
 #include "tests/ops/cases.h"
+#include "tests/ops/substitution.h"
 
 namespace sheaf::test {
-namespace {
-
-/// Puts given tensors in place of a module's parameters, history and all. They may be of another size.
-class Substitution final : public nn::Members {
- public:
-  explicit Substitution(const Tensor* first) : next_(first) {}
-
- private:
-  void visit(std::string_view /*name*/, Tensor& tensor, bool /*is_parameter*/) override {
-    if (tensor.dim() != next_->dim()) throw Error("the parameters are not in PyTorch's order");
-    tensor = *next_++;
-  }
-  void visit(std::string_view /*name*/, nn::Module& child) override { child.members(*this); }
-
-  const Tensor* next_;
-};
-
-/// `module`, with the inputs from `first` on as its parameters.
-template <class M>
-M with(M module, const Tensors& x, std::size_t first) {
-  Substitution substitution(&x[first]);
-  module.members(substitution);
-  return module;
-}
-
-Input weights(const Shape& shape) { return {shape, -1, 1, DType::f64, Input::Role::weights}; }
-
-}  // namespace
 
 std::vector<Case> module_cases() {
   const Input batch = {{3, 4}};
@@ -59,6 +32,33 @@ std::vector<Case> module_cases() {
        {batch},
        CALL(nn::LayerNorm(x[0].size(-1), {.eps = 0.1, .elementwise_affine = false})(x[0])),
        "nn.LayerNorm(x[0].size(-1), 0.1, False)(x[0])"},
+      {"RMSNorm",
+       {{{2, 3, 4}}, {{4}}},
+       CALL(with(nn::RMSNorm(x[1].shape(), {.eps = 1e-6}), x, 1)(x[0])),
+       "F.rms_norm(x[0], x[1].shape, x[1], 1e-6)"},
+      {"EnsembleLinear",
+       {{{2, 3, 4}}, weights({2, 5, 4}), {{2, 5}}},
+       CALL(with(nn::EnsembleLinear(1, 1, 1), x, 1)(x[0])),
+       "torch.baddbmm(x[2][:, None], x[0], x[1].mT)"},
+      {"EnsembleLinear on one input",
+       {batch, weights({2, 5, 4})},
+       CALL(with(nn::EnsembleLinear(1, 1, 1, {.bias = false}), x, 1)(x[0])),
+       "x[0] @ x[1].mT"},
+      {"MultiheadAttention",
+       {{{3, 5, 4}, -1, 1}, weights({12, 4}), weights({12}), weights({4, 4}), weights({4})},
+       CALL(with(nn::MultiheadAttention(2, 2, {.batch_first = true}), x, 1)(x[0], x[0], x[0])),
+       "attend(x, 1, x[0], x[0], x[0], None, False, batch_first=True)[0]"},
+      {"masked MultiheadAttention",
+       {{{5, 3, 4}, -1, 1},
+        {{6, 3, 4}, -1, 1},
+        {{3, 6}},
+        {{5, 6}},
+        weights({12, 4}),
+        weights({12}),
+        weights({4, 4}),
+        weights({4})},
+       CALL(with(nn::MultiheadAttention(2, 2), x, 4).with_weights(x[0], x[1], x[1], {x[2], x[3]})),
+       "attend(x, 4, x[0], x[1], x[1], x[2], True, x[3])"},
       {"Embedding",
        {positions({2, 4}, 0, 3), batch},
        CALL(with(nn::Embedding(3, 4), x, 1)(x[0])),

@@ -29,6 +29,8 @@ static_assert(!COMPILES(const TensorDict, std::declval<nn::TensorDictModule>()(x
               COMPILES(TensorDict, std::declval<nn::TensorDictModule>()(x)));
 static_assert(!COMPILES(Tensor, x ? 1 : 0) && COMPILES(Tensor, x.template item<bool>() ? 1 : 0));
 static_assert(!COMPILES(Tensor, sheaf::max(x, 0.5)) && COMPILES(Tensor, sheaf::max(x, 0)));
+static_assert(!COMPILES(Tensor, x.max(0.5)) && COMPILES(Tensor, x.max(0).values) && COMPILES(Tensor, x.max(x)));
+static_assert(!COMPILES(Tensor, x.norm(2)) && COMPILES(Tensor, x.norm({.p = 2})));
 static_assert(cuda::answer == 42);
 
 int main() try {
@@ -43,6 +45,10 @@ int main() try {
       (arange(2) * 2).dtype() == DType::i64,
       Value(1) == 1.0 && Value(1) != 2.0,
       equal(stddev(arange(3.0)), arange(3.0).std()),
+      [&] {
+        using std::min;
+        return min(1, 2) == min(arange(3), ones({3})).max().item<int>();
+      }(),
       exp(0.0) + pow(2.0, 3) + abs(-1) == 10,
   };
   int failures = 0;

@@ -344,6 +344,46 @@ TEST_P(Replicas, ThreadsMayShareOneModuleForInference) {
                                   std::jthread(infer, std::cref(replicas)), std::jthread(infer, std::cref(replicas))};
 }
 
+TEST_P(Replicas, PoolRunningNormsAndKeepTheFirstsBatchNorm) {
+  NEED_DEVICES(two, 2);
+  for (const auto& capture : {std::optional<CaptureOptions>(), std::optional(CaptureOptions{.replay_on_cpu = true})}) {
+    const nn::RunningNorm norm(3, {.device = two[0]}), whole = nn::clone(norm);
+    const nn::BatchNorm1d batch_norm(3, {.device = two[0]}), first = nn::clone(batch_norm);
+    const DataParallel replicas(nn::Sequential{[&](const Tensor& x) { return norm.update(x), x; }, batch_norm, norm},
+                                two, {.capture = capture});
+    for (int call = 0; call < 6; ++call) {
+      const Tensor x = randn({7, 3}, {.device = two[0]}) + call;
+      replicas(x).sum().backward();
+      whole.update(x);
+      first(x[Slice(0, 4)]);
+      for (const auto& [key, part] : norm.state_dict().items())
+        EXPECT_TRUE(is_close(part, whole.state_dict()[key], {1e-12, 1e-12})) << key;
+      EXPECT_TRUE(is_close(batch_norm.running_var, first.running_var));
+    }
+  }
+}
+
+TEST_P(Replicas, TakeAGradientPenaltyInsideTheModule) {
+  NEED_DEVICES(two, 2);
+  const nn::Sequential network{nn::Linear(3, 4), nn::Tanh()};
+  network.to(two[0]);
+  struct Penalty : nn::Module {
+    explicit Penalty(const nn::Sequential& given) : inner(given) {}
+    void members(nn::Members& member) override { member("inner", inner); }
+    Tensor operator()(const Tensor& batch) const {
+      const Tensor x = batch.detach().requires_grad_();
+      return square(grad({inner(x).sum()}, {x}, {.create_graph = true})[0]);
+    }
+    nn::Sequential inner;
+  };
+  const Tensor x = randn({5, 3}, {.device = two[0]}).requires_grad_(), weight = network.parameters()[0];
+  const DataParallel replicas(Penalty(network), two);
+  EXPECT_TRUE(
+      is_close(grad({replicas(x).sum()}, {weight})[0], grad({Penalty(network)(x).sum()}, {weight})[0], {1e-5, 1e-6}));
+  EXPECT_REFUSED(grad({DataParallel(network, two)(x).sum()}, {x}, {.create_graph = true}), "DataParallel",
+                 "inside the module");
+}
+
 TEST(HostReplicas, KeepTheirParameterCopiesAndClonesGetTheirOwn) {
   const auto address = [](const Custom& m, const Tensor&) {
     return reinterpret_cast<std::uintptr_t>(m.weight.data<float>());

@@ -28,6 +28,7 @@ TEST(Mpi, ARefusalInACapturedStepReachesEveryRank) {
   a_refusal_in_a_captured_step_reaches_every_rank(mpi::world(on_host));
 }
 TEST(Mpi, DisagreementsAreNamed) { disagreements_are_named(mpi::world(on_host)); }
+TEST(Mpi, RunningNormsArePooled) { running_norms_are_pooled(mpi::world(on_host)); }
 TEST(Mpi, AFailureReachesEveryRank) { a_failure_reaches_every_rank(mpi::world(on_host)); }
 
 TEST(Mpi, ALargeTensorGoesInPieces) {

@@ -267,6 +267,29 @@ void disagreements_are_named(const ProcessGroup& group) {
   EXPECT_EQ(group.all_reduce(1), group.size());
 }
 
+void running_norms_are_pooled(const ProcessGroup& group) {
+  const auto batch_of = [&](int rank, int round) {
+    return (arange(2.0 * (rank + 1), {.device = group.device()}) * (round + 1) + rank).view(-1, 2);
+  };
+  const nn::RunningNorm norm(2, {.device = group.device()}), whole = nn::clone(norm);
+  bool updates = false;
+  const nn::Sequential network{[&](const Tensor& x) { return updates ? norm.update(x) : void(), x; }, norm,
+                               nn::Linear(2, 1, {.device = group.device()})};
+  const DistributedDataParallel shared(network, group);
+  // Before the call, with the same data on all ranks, inside the call, and after loading a state.
+  for (int round = 0; round < 4; ++round) {
+    const Tensor own = batch_of(round == 1 ? 0 : group.rank(), round);
+    if (round == 3) norm.load_state_dict(whole.state_dict());
+    if (updates = round == 2; !updates) norm.update(own);
+    shared(own).sum().backward();
+    for (int rank = 0; rank < (round == 1 ? 1 : group.size()); ++rank) whole.update(batch_of(rank, round));
+    for (const auto& [key, part] : norm.state_dict().items()) {
+      EXPECT_TRUE(is_close(part, whole.state_dict()[key], {1e-12, 1e-12})) << key << " in round " << round;
+      EXPECT_TRUE(equal(part, group.broadcast(part, 0))) << key << " in round " << round;
+    }
+  }
+}
+
 void a_failure_reaches_every_rank(const ProcessGroup& group) {
   const bool is_odd = group.rank() == 1;
   const Moody module(group);

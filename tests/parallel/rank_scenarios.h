@@ -15,6 +15,7 @@ void unused_parameters_buffers_and_empty_ranks(const parallel::ProcessGroup& gro
 void a_captured_step_matches_plain_calls(const parallel::ProcessGroup& group);
 void a_refusal_in_a_captured_step_reaches_every_rank(const parallel::ProcessGroup& group);
 void disagreements_are_named(const parallel::ProcessGroup& group);
+void running_norms_are_pooled(const parallel::ProcessGroup& group);
 void a_failure_reaches_every_rank(const parallel::ProcessGroup& group);
 
 }  // namespace sheaf::test

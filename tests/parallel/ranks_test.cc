@@ -28,6 +28,7 @@ TEST_P(Ranks, ARefusalInACapturedStepReachesEveryRank) {
   on_two_and_three(a_refusal_in_a_captured_step_reaches_every_rank);
 }
 TEST_P(Ranks, DisagreementsAreNamed) { on_two_and_three(disagreements_are_named); }
+TEST_P(Ranks, RunningNormsArePooled) { on_two_and_three(running_norms_are_pooled); }
 TEST_P(Ranks, AFailureReachesEveryRank) { on_two_and_three(a_failure_reaches_every_rank); }
 
 TEST_P(Ranks, AWorldOfOneNeedsNoTransport) {

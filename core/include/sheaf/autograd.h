@@ -43,10 +43,12 @@ struct GradOptions {
   bool retain_graph = false;
   /// An input that the outputs do not depend on gets an undefined tensor, not an error.
   bool allow_unused = false;
+  /// Records the pass, so that the results can be differentiated in turn. The graph is then retained too.
+  bool create_graph = false;
 };
 
 /// The gradients of `outputs` with respect to `inputs`, which need not be leaves. No tensor's `grad()` changes, and
-/// only the ops between the two run. The results have no history of their own.
+/// only the ops between the two run. The results have no history unless you ask for `create_graph`.
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 
@@ -66,8 +68,14 @@ struct Function {
   std::function<Tensors(const Tensors& inputs, Tensors& saved)> forward;
   /// Returns one gradient per input, undefined for none. An output that the loss does not use gets zeros.
   std::function<Tensors(const Tensors& output_grads, const Tensors& saved)> backward;
+  /// Lets `create_graph` pass through. `backward` is then recorded, and the inputs and outputs that were saved get
+  /// their history back. Any other saved tensor counts as a constant.
+  bool is_differentiable = false;
 
   Tensors operator()(const Tensors& inputs) const;
+
+  /// For a `forward` or a `backward` to ask, so that it can skip work: whether that input needs a gradient.
+  static bool needs_input_grad(std::size_t input);
 };
 
 }  // namespace sheaf

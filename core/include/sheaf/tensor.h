@@ -13,6 +13,7 @@
 #include "sheaf/error.h"
 #include "sheaf/scalar.h"
 #include "sheaf/shape.h"
+#include "sheaf/tensor_methods.h"
 
 namespace sheaf {
 
@@ -34,24 +35,6 @@ struct TensorOptions {
   bool requires_grad = false;
 };
 
-struct ReduceOptions {
-  /// Keeps each reduced axis, with size 1.
-  bool keepdim = false;
-};
-
-struct VarianceOptions {
-  /// The divisor is the count minus this.
-  double correction = 1;
-  bool keepdim = false;
-};
-
-struct NormOptions {
-  /// Positive, or infinity for the largest magnitude.
-  double p = 2;
-  Dims dim = {};
-  bool keepdim = false;
-};
-
 struct CopyOptions {
   /// A copy between a GPU and contiguous pinned memory is then only queued: leave that memory alone until you have
   /// waited for the device. Any other copy is an ordinary one.
@@ -61,32 +44,17 @@ struct CopyOptions {
 struct BackwardOptions {
   /// Keeps the saved tensors, so that the graph can be walked again.
   bool retain_graph = false;
-};
-
-/// An argument that is a tensor or a number. It only refers to its tensor, so use it for parameters alone.
-class Operand {
- public:
-  Operand(const Tensor& tensor) : tensor_(&tensor) {}
-  Operand(Scalar number) : number_(number) {}
-  template <detail::Number T>
-  Operand(T number) : number_(number) {}
-  /// Throws unless `value` holds a tensor or a number.
-  Operand(const Value& value);
-
-  /// Null for a number.
-  const Tensor* tensor() const { return tensor_; }
-  Scalar number() const { return number_; }
-
- private:
-  const Tensor* tensor_ = nullptr;
-  Scalar number_;
+  /// Gives each leaf's gradient a history, and retains the graph. That history holds the leaf until you clear the
+  /// gradient, so prefer `grad`.
+  bool create_graph = false;
 };
 
 /// A handle to a strided array and its gradient history. Copies refer to the same tensor, and views to the same
 /// memory. `const` applies to the handle, so the in-place methods are `const` too.
 ///
-/// Methods without a comment are the free functions of the same name in <sheaf/ops.h>.
-class Tensor {
+/// Methods without a comment, and those in <sheaf/tensor_methods.h>, are the free functions of the same name in
+/// <sheaf/ops.h>.
+class Tensor : public detail::methods::Methods<Tensor> {
  public:
   /// An undefined tensor, such as an absent gradient. Only `defined` and assignment work on it.
   constexpr Tensor() noexcept : impl_(nullptr) {}
@@ -115,6 +83,9 @@ class Tensor {
   int dim() const;
   /// The size of one axis; negative ones count from the end.
   std::int64_t size(int dim) const;
+  /// `shape`, as PyTorch and LibTorch also spell it.
+  Shape size() const { return shape(); }
+  Shape sizes() const { return shape(); }
   std::int64_t numel() const;
   DType dtype() const;
   Device device() const;
@@ -167,82 +138,20 @@ class Tensor {
   void set_grad(const Tensor& grad) const;
   /// Adds this tensor's gradient to every leaf that it depends on. Only a single element can omit `gradient`.
   void backward(const Tensor& gradient = {}, BackwardOptions options = {}) const;
-  Tensor detach() const;
 
-  // Copies and conversions
+  // Pinned memory
 
-  Tensor clone() const;
-  Tensor contiguous() const;
-  Tensor to(Device device) const;
-  Tensor to(DType dtype) const;
-  Tensor to(Device device, DType dtype) const;
+  using Methods::to;
   Tensor to(Device device, CopyOptions options) const;
-  Tensor cpu() const;
   Tensor pin_memory() const;
   bool is_pinned() const;
 
-  // Views and indexing
+  // Indexing
 
-  Tensor view(const Shape& shape) const;
-  Tensor reshape(const Shape& shape) const;
-  Tensor flatten(int start_dim = 0, int end_dim = -1) const;
-  Tensor squeeze() const;
-  Tensor squeeze(int dim) const;
-  Tensor unsqueeze(int dim) const;
-  Tensor permute(const Shape& dims) const;
-  Tensor transpose(int dim0, int dim1) const;
-  Tensor t() const;
-  Tensor expand(const Shape& shape) const;
-  Tensor repeat(const Shape& repeats) const;
-  Tensor narrow(int dim, std::int64_t start, std::int64_t length) const;
-  Tensor select(int dim, std::int64_t index) const;
-  std::vector<Tensor> split(std::int64_t split_size, int dim = 0) const;
-  std::vector<Tensor> chunk(std::int64_t chunks, int dim = 0) const;
-  std::vector<Tensor> unbind(int dim = 0) const;
-  Tensor gather(int dim, const Tensor& index) const;
-  Tensor index_select(int dim, const Tensor& index) const;
   /// `x[2]`, `x[Slice(0, 5)]`, `x[rows]`: see `index`.
   Tensor operator[](const Index& index) const;
   /// `x[{ellipsis, 0}]` is Python's `x[..., 0]`.
   Tensor operator[](std::initializer_list<Index> indices) const;
-
-  // Arithmetic
-
-  Tensor abs() const;
-  Tensor exp() const;
-  Tensor log() const;
-  Tensor sqrt() const;
-  Tensor square() const;
-  Tensor tanh() const;
-  Tensor sigmoid() const;
-  Tensor relu() const;
-  Tensor pow(const Operand& exponent) const;
-  Tensor clamp(const Operand& min, const Operand& max) const;
-  Tensor clamp_min(const Operand& min) const;
-  Tensor clamp_max(const Operand& max) const;
-  Tensor masked_fill(const Tensor& mask, Scalar value) const;
-  Tensor matmul(const Tensor& other) const;
-
-  // Reductions
-
-  Tensor sum(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor mean(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor amax(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor amin(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor max() const;
-  Tensor min() const;
-  Tensor argmax(std::optional<int> dim = {}, ReduceOptions options = {}) const;
-  Tensor argmin(std::optional<int> dim = {}, ReduceOptions options = {}) const;
-  Tensor all(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor any(const Dims& dims = {}, ReduceOptions options = {}) const;
-  Tensor var(const Dims& dims = {}, VarianceOptions options = {}) const;
-  /// `stddev`.
-  Tensor std(const Dims& dims = {}, VarianceOptions options = {}) const;
-  Tensor norm(const NormOptions& options = {}) const;
-  Tensor logsumexp(const Dims& dims, ReduceOptions options = {}) const;
-  Tensor softmax(int dim) const;
-  Tensor log_softmax(int dim) const;
-  Tensor cumsum(int dim) const;
 
   // In place. Each returns this tensor. Arguments broadcast to its shape and may overlap it.
 
@@ -251,26 +160,8 @@ class Tensor {
   Tensor copy_(const Tensor& source, CopyOptions options) const;
   Tensor fill_(Scalar value) const;
   Tensor zero_() const;
-  Tensor add_(const Operand& other) const;
-  Tensor sub_(const Operand& other) const;
-  Tensor mul_(const Operand& other) const;
-  Tensor div_(const Operand& other) const;
-  Tensor pow_(const Operand& exponent) const;
-  Tensor neg_() const;
-  Tensor abs_() const;
-  Tensor exp_() const;
-  Tensor log_() const;
-  Tensor sqrt_() const;
-  Tensor tanh_() const;
-  Tensor sigmoid_() const;
-  Tensor relu_() const;
-  Tensor clamp_(const Operand& min, const Operand& max) const;
-  Tensor clamp_min_(const Operand& min) const;
-  Tensor clamp_max_(const Operand& max) const;
-  Tensor masked_fill_(const Tensor& mask, Scalar value) const;
   Tensor scatter_(int dim, const Tensor& index, const Operand& source) const;
   Tensor scatter_add_(int dim, const Tensor& index, const Tensor& source) const;
-  Tensor lerp_(const Operand& end, const Operand& weight) const;
   /// Python's `x[indices] = values`. With `accumulate` it adds, and repeated positions add up.
   Tensor index_put_(const std::vector<Index>& indices, const Operand& values, bool accumulate = false) const;
 
@@ -282,6 +173,11 @@ class Tensor {
   void* address(DType dtype, bool for_writing) const;
 
   detail::TensorImpl* impl_;
+};
+
+/// `auto [values, indices] = sort(x);`.
+struct ValuesAndIndices {
+  Tensor values, indices;
 };
 
 /// The elements, laid out as NumPy would. Past 1,000 elements only the edges are shown.

@@ -62,7 +62,9 @@ concept Valuable =
 ///
 ///     sheaf::Value to_value(const T&);
 ///     void from_value(const sheaf::Value&, T&);
-class Value {
+///
+/// It has most of a Tensor's methods, which throw unless it holds one.
+class Value : public detail::methods::Methods<Value> {
  public:
   /// none.
   Value() noexcept;
@@ -91,7 +93,29 @@ class Value {
   /// Converts to `T`, or throws. An integer converts to a real, but never the reverse.
   template <class T>
   T as() const;
-  operator Tensor() const { return held<Tensor>("a Tensor"); }
+  operator Tensor() const { return tensor(); }
+
+  // These are its Tensor's.
+  Shape shape() const { return tensor().shape(); }
+  Shape sizes() const { return shape(); }
+  std::int64_t size(int dim) const { return tensor().size(dim); }
+  int dim() const { return tensor().dim(); }
+  std::int64_t numel() const { return tensor().numel(); }
+  DType dtype() const { return tensor().dtype(); }
+  Device device() const { return tensor().device(); }
+  TensorOptions options() const { return tensor().options(); }
+  bool requires_grad() const { return tensor().requires_grad(); }
+  void backward(const Tensor& gradient = {}, BackwardOptions options = {}) const {
+    tensor().backward(gradient, options);
+  }
+  template <Element T>
+  T item() const {
+    return tensor().template item<T>();
+  }
+  template <Element T>
+  std::vector<T> to_vector() const {
+    return tensor().template to_vector<T>();
+  }
   /// The elements of a Tuple or a List: `auto [loc, scale] = value.unpack<Tensor, Tensor>();`.
   template <class... Types>
   std::tuple<Types...> unpack() const {
@@ -117,6 +141,9 @@ class Value {
 
  private:
   friend detail::ValueAccess;
+  friend Methods;
+
+  const Tensor& tensor() const { return held<Tensor>("a Tensor"); }
 
   template <class Given>
   void assign(Given&& given);

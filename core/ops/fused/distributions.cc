@@ -2,10 +2,12 @@
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
+#include "core/ops/formulas.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/rows.h"
 #include "core/ops/selection.h"
+#include "core/ops/softmax.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -40,10 +42,18 @@ Tensor slopes_for(const Tensor& logits) {
 }
 
 /// Records the log-probability of each row, and drops its axis.
-Tensor with_slopes(const char* op, const Tensor& log_prob, const Tensor& logits, int axis, const Tensor& slopes) {
+Tensor with_slopes(const char* op, const Tensor& log_prob, const Tensor& logits, int axis, const Tensor& slopes,
+                   double sign) {
   if (slopes.defined()) {
-    record(op, log_prob, {logits},
-           [slopes = Saved(slopes)](Backward& pass) { pass.give(0, weigh(pass.grad(), pass.unpack(slopes))); });
+    record(op, log_prob, {logits}, Differentiable{[axis, sign, saved = Saved(slopes)](Backward& pass) {
+             Tensor slopes = pass.unpack(saved);
+             if (pass.creates_graph()) {
+               // The slopes are minus the chances, with 1 more for the chosen class, which alone can be positive.
+               const Tensor own = sign * slopes, chances = where(own > 0, 1 - own, -own);
+               slopes = slopes + sign * (chances - chances_of_input(pass, chances, axis));
+             }
+             pass.give(0, weigh(pass.grad(), slopes));
+           }});
   }
   return squeeze(log_prob, axis);
 }
@@ -55,10 +65,16 @@ TensorPair normal_sample(const Tensor& loc, const Tensor& scale, const Tensor& n
   run_fused(FusedOp::normal_sample, {sample.first, sample.second}, {loc, scale, noise});
   if (!wants_grad(loc, scale)) return sample;
   record("Normal", {sample.first, sample.second}, {loc, scale},
-         [scale = Saved(scale), noise = Saved(noise)](Backward& pass) {
+         Differentiable{[scale = Saved(scale), noise = Saved(noise)](Backward& pass) {
+           if (pass.creates_graph()) {
+             const Tensor any_loc = zeros_like(pass.unpack(scale));
+             return pass.give_by_definition({any_loc, pass.unpack(scale)}, [&](const std::vector<Tensor>& x) {
+               return by_formula(FusedOp::normal_sample, {x[0], x[1], pass.unpack(noise)});
+             });
+           }
            give_sample_gradients(pass, FusedOp::normal_sample_grad, pass.unpack(noise),
                                  {0, pass.unpack(scale), pass.unpack(noise), pass.grad(0), pass.grad(1)});
-         });
+         }});
   return sample;
 }
 
@@ -68,12 +84,18 @@ TensorPair tanh_normal_sample(const Tensor& loc, const Tensor& scale, const Tens
   run_fused(FusedOp::tanh_normal_sample, {sample.first, sample.second}, {loc, scale, noise, low, high});
   if (!wants_grad(loc, scale)) return sample;
   record("TanhNormal", {sample.first, sample.second}, {loc, scale},
-         [loc = Saved(loc), scale = Saved(scale), noise = Saved(noise), low = SavedOperand(low),
-          high = SavedOperand(high)](Backward& pass) {
+         Differentiable{[loc = Saved(loc), scale = Saved(scale), noise = Saved(noise), low = SavedOperand(low),
+                         high = SavedOperand(high)](Backward& pass) {
+           if (pass.creates_graph()) {
+             return pass.give_by_definition({pass.unpack(loc), pass.unpack(scale)}, [&](const std::vector<Tensor>& x) {
+               return by_formula(FusedOp::tanh_normal_sample,
+                                 {x[0], x[1], pass.unpack(noise), pass.unpack(low), pass.unpack(high)});
+             });
+           }
            give_sample_gradients(pass, FusedOp::tanh_normal_sample_grad, pass.unpack(noise),
                                  {pass.unpack(loc), pass.unpack(scale), pass.unpack(noise), pass.unpack(low),
                                   pass.unpack(high), pass.grad(0), pass.grad(1)});
-         });
+         }});
   return sample;
 }
 
@@ -88,14 +110,21 @@ Tensor tanh_normal_log_prob(const Tensor& value, const Tensor& loc, const Tensor
   run_fused(FusedOp::tanh_normal_log_prob, {result}, {value, loc, scale, low, high, margin});
   if (!wants_grad(value, loc, scale)) return result;
   record("TanhNormal", result, {value, loc, scale},
-         [margin, value = Saved(value), loc = Saved(loc), scale = Saved(scale), low = SavedOperand(low),
-          high = SavedOperand(high)](Backward& pass) {
+         Differentiable{[margin, value = Saved(value), loc = Saved(loc), scale = Saved(scale), low = SavedOperand(low),
+                         high = SavedOperand(high)](Backward& pass) {
+           if (pass.creates_graph()) {
+             return pass.give_by_definition(
+                 {pass.unpack(value), pass.unpack(loc), pass.unpack(scale)}, [&](const std::vector<Tensor>& x) {
+                   return by_formula(FusedOp::tanh_normal_log_prob,
+                                     {x[0], x[1], x[2], pass.unpack(low), pass.unpack(high), margin});
+                 });
+           }
            const Tensor grads[] = {empty_like(pass.grad()), empty_like(pass.grad()), empty_like(pass.grad())};
            run_fused(FusedOp::tanh_normal_log_prob_grad, {grads[0], grads[1], grads[2]},
                      {pass.unpack(value), pass.unpack(loc), pass.unpack(scale), pass.unpack(low), pass.unpack(high),
                       margin, pass.grad()});
            for (int i = 0; i < 3; ++i) pass.give(i, grads[i]);
-         });
+         }});
   return result;
 }
 
@@ -120,7 +149,7 @@ Tensor class_log_prob(const char* op, const Tensor& logits, int axis, const Tens
   const Tensor slopes = slopes_for(logits), log_prob = allocate_for_rows(logits, axis, dtype);
   run_rows({RowOp::class_log_prob, axis, compute_type(logits.dtype()), op}, {slopes, log_prob},
            {logits, unsqueeze(to(classes, logits.device()), axis), sign});
-  return with_slopes(op, log_prob, logits, axis, slopes);
+  return with_slopes(op, log_prob, logits, axis, slopes, sign);
 }
 
 TensorPair draw_class(const Tensor& given, const Tensor& uniform) {
@@ -136,24 +165,12 @@ TensorPair draw_class(const Tensor& given, const Tensor& uniform) {
   const DType compute = logits.size(axis) > 1024 ? DType::f64 : compute_type(logits.dtype());
   run_rows({RowOp::draw_class, axis, compute, "Categorical", no_class_message}, {slopes, log_prob, chosen},
            {logits, unsqueeze(uniform, axis)});
-  return {squeeze(chosen, axis), with_slopes("Categorical", log_prob, logits, axis, slopes)};
+  return {squeeze(chosen, axis), with_slopes("Categorical", log_prob, logits, axis, slopes, 1)};
 }
 
 Tensor likeliest_class(const Tensor& logits) {
   check_bounds("Categorical", to(amax(detach(logits), -1) > -INFINITY, DType::i32), 1, 1, no_class_message);
   return argmax(logits, -1);
-}
-
-Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps) {
-  Tensor result = empty_like(x);
-  // Running statistics are f64, and may not survive rounding.
-  run_fused(FusedOp::standardize, {result}, {x, mean, var, eps}, DType::f64);
-  if (!wants_grad(x)) return result;
-  // A copy, since running statistics may well change before the backward pass.
-  record("RunningNorm", result, {x}, [var = Saved(var.clone()), eps](Backward& pass) {
-    pass.give(0, standardize(pass.grad(), {}, pass.unpack(var), eps));
-  });
-  return result;
 }
 
 }  // namespace sheaf::detail

@@ -26,6 +26,12 @@ Loop over_columns(Device device, const Shape& half, std::int64_t first, TensorRe
 }
 
 void give_extractor_gradient(Backward& pass, ScaleRule rule, const Tensor& input) {
+  if (pass.creates_graph()) {
+    return pass.give_by_definition({input}, [&](const std::vector<Tensor>& x) {
+      const std::int64_t width = input.size(-1), locs = width - width / 2;
+      return std::vector{narrow(x[0], -1, 0, locs), composed_scale(narrow(x[0], -1, locs, width - locs), rule)};
+    });
+  }
   // With no gradient for the scale, there is no slope to work out.
   if (!pass.grad(1).defined()) rule.mapping = ScaleMapping::identity;
   const TensorImpl& x = impl(input);
@@ -62,8 +68,9 @@ TensorPair extract_normal_params(const Tensor& x, const ScaleRule& rule) {
   Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
   if (impl(scale).numel > 0) submit(ExtractScale{rule, over_columns(in.device, impl(scale).shape, locs, {scale, x})});
   if (wants_grad(x)) {
-    record("NormalParamExtractor", {loc, scale}, {x},
-           [rule, x = Saved(x)](Backward& pass) { give_extractor_gradient(pass, rule, pass.unpack(x)); });
+    record("NormalParamExtractor", {loc, scale}, {x}, Differentiable{[rule, x = Saved(x)](Backward& pass) {
+             give_extractor_gradient(pass, rule, pass.unpack(x));
+           }});
   }
   return {std::move(loc), std::move(scale)};
 }

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "core/kernels/settings.h"
+#include "sheaf/ops/attention.h"
+#include "sheaf/random.h"
 #include "sheaf/tensor.h"
 
 namespace sheaf::detail {
@@ -23,6 +25,8 @@ Tensor composed_scale(const Tensor& raw, const ScaleRule& rule);
 /// `out = a @ b`, plus a contiguous `bias` or, with `add`, what `out` held. Every axis but the last counts as rows, and
 /// `out` is contiguous. It checks nothing and records nothing.
 void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add, const Tensor& bias = {});
+/// The same for batches of matrices.
+void multiply_batches_into(const Tensor& out, const Tensor& a, const Tensor& b, bool add);
 
 /// An LSTM layer over all of its steps, with one product and one kernel for each. `gates` is the input's share of them,
 /// with both biases: [time, batch, 4 * hidden], in the order input, forget, cell, output. It is contiguous, and is used
@@ -49,10 +53,28 @@ Tensor likeliest_class(const Tensor& logits);
 
 /// `(x - mean) / sqrt(var + eps)`. Only `x` gets a gradient.
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps);
-/// Over the last axis. The weight and the bias may be absent.
-Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps);
+/// Over the last axis. The weight and the bias may be absent. Without `centres` it is RMSNorm.
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, bool centres = true);
+/// These two take [batch, channels, ...], and a weight and a bias for each channel, which may be absent.
+Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, const Tensor& bias, double eps);
+/// Each channel's mean and biased variance. They are used if they are given, and otherwise set to those of `x`.
+Tensor batch_norm(const Tensor& x, Tensor& mean, Tensor& var, const Tensor& weight, const Tensor& bias, double eps);
 /// Takes the rows of `batch` into a running mean, biased variance and count.
 void merge_moments(const Tensor& batch, const Tensor& mean, const Tensor& var, const Tensor& count);
+/// Sets such statistics to those of several samples together, from f64 [samples] and [samples, features]. A negative
+/// count takes its sample away.
+void pool_moments(const Tensor& counts, const Tensor& means, const Tensor& vars, const Tensor& mean, const Tensor& var,
+                  const Tensor& count);
+
+/// The result of `scaled_dot_product_attention`, and its weights. It leaves an Autocast to its caller.
+TensorPair attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
+Tensor drop_out(const Tensor& x, double p, const std::optional<Generator>& generator);
+
+/// These work in f64, on positive numbers. The first two have gradients of any order.
+Tensor log_gamma(const Tensor& x);
+Tensor polygamma(int order, const Tensor& x);
+/// The logarithms of samples of the gamma distributions with these shapes, with their pathwise gradients.
+Tensor log_gamma_sample(const Tensor& shapes, const std::optional<Generator>& generator);
 
 /// The sum of the squares of all elements, over `divisor`.
 Tensor sum_of_squares(const char* op, const Tensor& x, double divisor);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/autograd/node.h"
+#include "core/ops/formulas.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
@@ -48,10 +49,34 @@ void give_weight_gradient(Backward& pass, const Tensor& d_gates, const Tensor& h
   });
 }
 
+/// Gives a layer's gradients by its definition, one step after another. `totals` are the saved results of the state's
+/// product, which lend their values to that product done again. So the values of the weight matter only to the state's
+/// gradient, and those of a GRU's bias to none.
+void give_by_steps(Backward& pass, bool is_lstm, const Tensor& gates, const Tensor& weight, const Tensor& resets,
+                   const Tensor& hs, const Tensor& totals, const Tensor& fourth) {
+  const Tensor matrix = weight.defined() ? weight : zeros(pass.input(1).shape, gates.options());
+  pass.give_by_definition({gates, matrix, at_step(hs, 0), fourth}, [&](const std::vector<Tensor>& x) {
+    std::vector<Tensor> outputs, state = {{}, x[2], x[3]};
+    for (const Tensor& given : unbind(x[0])) {
+      const std::int64_t time = std::ssize(outputs);
+      const Tensor product = linear(state[1], x[1], is_lstm ? Tensor() : x[3]), reset = maybe_at(resets, time + 1);
+      const Tensor own = (is_lstm ? given : at_step(totals, time)) + (product - detach(product));
+      const auto a = chunk(is_lstm ? own : given, is_lstm ? 4 : 3, -1), b = is_lstm ? a : chunk(own, 3, -1);
+      state = is_lstm ? by_formula(FusedOp::lstm_cell, {a[0], a[1], a[2], a[3], state[2], reset})
+                      : by_formula(FusedOp::gru_cell, {a[0], a[1], a[2], b[0], b[1], b[2], state[1], reset});
+      for (Tensor& part : state) part = to(part, gates.dtype());
+      outputs.push_back(state[0]);
+    }
+    state[0] = stack(outputs);
+    return state;
+  });
+}
+
 // The gradients of a layer. Its inputs are the gates, the weight, h, and then an LSTM's c or a GRU's bias.
 
 void lstm_backward(Backward& pass, const Tensor& gates, const Tensor& weight, const Tensor& resets, const Tensor& hs,
                    const Tensor& cs) {
+  if (pass.creates_graph()) return give_by_steps(pass, true, gates, weight, resets, hs, gates, at_step(cs, 0));
   const Tensor d_gates = empty_like(gates), dh = empty_like(at_step(hs, 0)), dc = empty_like(dh);
   for (std::int64_t last = gates.size(0) - 1, time = last; time >= 0; --time) {
     const auto in = gates_at<4>(gates, time), out = gates_at<4>(d_gates, time);
@@ -68,6 +93,8 @@ void lstm_backward(Backward& pass, const Tensor& gates, const Tensor& weight, co
 
 void gru_backward(Backward& pass, const Tensor& gates, const Tensor& weight, const Tensor& resets, const Tensor& hs,
                   const Tensor& own_gates) {
+  if (pass.creates_graph())
+    return give_by_steps(pass, false, gates, weight, resets, hs, own_gates, zeros({gates.size(-1)}, gates.options()));
   const Tensor d_gates = empty_like(gates), d_own = empty_like(gates), dh = empty_like(at_step(hs, 0));
   for (std::int64_t last = gates.size(0) - 1, time = last; time >= 0; --time) {
     const auto a = gates_at<3>(gates, time), b = gates_at<3>(own_gates, time), da = gates_at<3>(d_gates, time),
@@ -88,7 +115,8 @@ Tensor only_if(bool is_read, const Tensor& x) { return is_read ? x : Tensor(); }
 
 /// A rule that gives `backward` these five tensors.
 auto rule_of(decltype(&lstm_backward) backward, const auto&... tensors) {
-  return [backward, ... saved = Saved(tensors)](Backward& pass) { backward(pass, pass.unpack(saved)...); };
+  return Differentiable{
+      [backward, ... saved = Saved(tensors)](Backward& pass) { backward(pass, pass.unpack(saved)...); }};
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "sheaf/nn/activations.h"
+#include "sheaf/nn/attention.h"
+#include "sheaf/nn/channel_norms.h"
 #include "sheaf/nn/clip.h"
+#include "sheaf/nn/convolution.h"
 #include "sheaf/nn/dropout.h"
 #include "sheaf/nn/embedding.h"
 #include "sheaf/nn/extractor.h"
@@ -12,7 +15,9 @@
 #include "sheaf/nn/module.h"
 #include "sheaf/nn/nan_check.h"
 #include "sheaf/nn/normalization.h"
+#include "sheaf/nn/pooling.h"
 #include "sheaf/nn/probabilistic.h"
 #include "sheaf/nn/recurrent.h"
+#include "sheaf/nn/reshaping.h"
 #include "sheaf/nn/sequential.h"
 #include "sheaf/nn/tensordict_module.h"

@@ -2,10 +2,13 @@
 
 #include <array>
 #include <concepts>
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "sheaf/tensordict.h"
+#include "sheaf/value.h"
 
 namespace sheaf::detail {
 class ParameterGroup;
@@ -13,11 +16,34 @@ class ParameterGroup;
 
 namespace sheaf::optim {
 
+/// What a group trains: `module.parameters()`, or several such lists and single tensors in braces. With
+/// `module.named_parameters()`, the group's state has the names too, and loading checks them.
+class Parameters : public std::vector<Tensor> {
+ public:
+  struct Part {
+    Part(const Tensor& tensor) : tensors{tensor} {}
+    Part(std::vector<Tensor> list) : tensors(std::move(list)) {}
+
+    std::vector<Tensor> tensors;
+  };
+
+  using std::vector<Tensor>::vector;
+  Parameters() = default;
+  Parameters(std::vector<Tensor> list) : std::vector<Tensor>(std::move(list)) {}
+  template <std::convertible_to<std::vector<Tensor>> List>
+  Parameters(const List& list) : Parameters(static_cast<std::vector<Tensor>>(list)) {}
+  Parameters(std::initializer_list<Part> parts);
+  Parameters(const TensorDict& named);
+
+  /// One for each tensor, or none.
+  const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  std::vector<std::string> names_;
+};
+
 /// Updates parameters from their gradients, and passes over those that have none. State follows a parameter that
 /// `Module::to` moves, and is f32 for one that is f16 or bf16.
-///
-/// A group takes `parameters()` or `named_parameters()`. With names, its state has them too, and loading checks them.
-/// Those overloads are templates only so that braces still mean a vector.
 class Optimizer {
  public:
   Optimizer(Optimizer&&) noexcept;
@@ -42,10 +68,9 @@ class Optimizer {
  protected:
   Optimizer();
   void add(std::unique_ptr<detail::ParameterGroup> group);
-  static std::vector<Tensor> tensors_of(const TensorDict& named);
-  void name_last_group(const TensorDict& named);
 
  private:
+  friend class LRScheduler;
   detail::ParameterGroup& group_at(std::size_t group) const;
 
   std::vector<std::unique_ptr<detail::ParameterGroup>> groups_;
@@ -61,17 +86,8 @@ struct SGDOptions {
 
 class SGD : public Optimizer {
  public:
-  explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
-  void add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options);
-  template <std::same_as<TensorDict> Named>
-  explicit SGD(const Named& parameters, const SGDOptions& options = {}) {
-    add_param_group(parameters, options);
-  }
-  template <std::same_as<TensorDict> Named>
-  void add_param_group(const Named& parameters, const SGDOptions& options) {
-    add_param_group(tensors_of(parameters), options);
-    name_last_group(parameters);
-  }
+  explicit SGD(const Parameters& parameters, const SGDOptions& options = {});
+  void add_param_group(const Parameters& parameters, const SGDOptions& options);
 };
 
 struct AdamOptions {
@@ -84,17 +100,8 @@ struct AdamOptions {
 /// A step is one fused pass over all of a group's parameters that share a type and a device.
 class Adam : public Optimizer {
  public:
-  explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
-  void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
-  template <std::same_as<TensorDict> Named>
-  explicit Adam(const Named& parameters, const AdamOptions& options = {}) {
-    add_param_group(parameters, options);
-  }
-  template <std::same_as<TensorDict> Named>
-  void add_param_group(const Named& parameters, const AdamOptions& options) {
-    add_param_group(tensors_of(parameters), options);
-    name_last_group(parameters);
-  }
+  explicit Adam(const Parameters& parameters, const AdamOptions& options = {});
+  void add_param_group(const Parameters& parameters, const AdamOptions& options);
 };
 
 struct AdamWOptions {
@@ -107,17 +114,63 @@ struct AdamWOptions {
 /// Adam whose weight decay shrinks the parameters directly.
 class AdamW : public Optimizer {
  public:
-  explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
-  void add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options);
-  template <std::same_as<TensorDict> Named>
-  explicit AdamW(const Named& parameters, const AdamWOptions& options = {}) {
-    add_param_group(parameters, options);
-  }
-  template <std::same_as<TensorDict> Named>
-  void add_param_group(const Named& parameters, const AdamWOptions& options) {
-    add_param_group(tensors_of(parameters), options);
-    name_last_group(parameters);
-  }
+  explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {});
+  void add_param_group(const Parameters& parameters, const AdamWOptions& options);
+};
+
+struct RMSpropOptions {
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+};
+
+class RMSprop : public Optimizer {
+ public:
+  explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {});
+  void add_param_group(const Parameters& parameters, const RMSpropOptions& options);
+};
+
+/// What an Algorithm gets for one parameter's step.
+struct Update {
+  /// An option that is a number.
+  double operator[](std::string_view option) const { return options[option].as<double>(); }
+
+  /// Change it in place.
+  Tensor parameter;
+  /// In the type of the state. Leave it as it is.
+  Tensor grad;
+  /// In the order of the algorithm's names. Each starts as zeros, and is to be changed in place.
+  const std::vector<Tensor>& state;
+  /// The rate as an f64, and this step's number from 1 as an i64. They have no axes and are on the parameter's device,
+  /// so that a captured step follows them.
+  Tensor lr, step;
+  const Dict& options;
+};
+
+/// An optimizer of your own, for Custom to run.
+struct Algorithm {
+  /// It is saved, and loading checks it.
+  std::string name;
+  /// "lr", and any other options, with their defaults.
+  Dict defaults;
+  /// The names of the tensors that each parameter keeps between steps.
+  std::vector<std::string> state;
+  /// Runs without recording.
+  std::function<void(const Update&)> update;
+};
+
+/// It has groups, rates, schedules and a state to save as the others do, and can be captured.
+class Custom : public Optimizer {
+ public:
+  /// `options` replaces some of the algorithm's defaults.
+  Custom(Algorithm algorithm, const Parameters& parameters, const Dict& options = {});
+  void add_param_group(const Parameters& parameters, const Dict& options);
+
+ private:
+  std::shared_ptr<const Algorithm> algorithm_;
 };
 
 }  // namespace sheaf::optim

@@ -66,6 +66,10 @@ Tensor silu(const Tensor& x);
 Tensor softplus(const Tensor& x);
 /// `log(sigmoid(x))`, with no overflow.
 Tensor logsigmoid(const Tensor& x);
+/// `x * tanh(softplus(x))`.
+Tensor mish(const Tensor& x);
+/// `x / (1 + |x|)`.
+Tensor softsign(const Tensor& x);
 /// The exact form, with erf.
 Tensor gelu(const Tensor& x);
 

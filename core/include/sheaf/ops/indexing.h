@@ -33,25 +33,26 @@ Tensor flip(const Tensor& x, const Dims& dims);
 /// The coordinates of the non-zero elements, as [count, x.dim()]. Waits for the device.
 Tensor nonzero(const Tensor& x);
 
-struct SortOptions {
-  bool descending = false;
-};
-
 /// The positions that sort `x` along `dim`. Equal elements keep their order, and NaN counts as the largest.
 Tensor argsort(const Tensor& x, int dim = -1, SortOptions options = {});
 
-/// `auto [values, indices] = sort(x);`.
-struct ValuesAndIndices {
-  Tensor values, indices;
-};
-
 ValuesAndIndices sort(const Tensor& x, int dim = -1, SortOptions options = {});
-
-struct TopKOptions {
-  bool largest = true;
-};
 
 /// The `k` largest along `dim`, in order.
 ValuesAndIndices topk(const Tensor& x, std::int64_t k, int dim = -1, TopKOptions options = {});
+
+struct SearchOptions {
+  /// A value goes after the elements that equal it, and not before them.
+  bool right = false;
+};
+
+/// Where each value would go to keep the last axis of `sorted` in order. That is one vector, or it has the leading axes
+/// of `values`.
+Tensor searchsorted(const Tensor& sorted, const Operand& values, SearchOptions options = {});
+/// The same, with the arguments the other way round.
+Tensor bucketize(const Tensor& values, const Tensor& boundaries, SearchOptions options = {});
+
+/// Over all elements, or along one axis. `q` is from 0 to 1, and a vector of them adds a first axis. NaN gives NaN.
+Tensor quantile(const Tensor& x, const Operand& q, std::optional<int> dim = {}, const QuantileOptions& options = {});
 
 }  // namespace sheaf

@@ -16,6 +16,16 @@ Tensor var(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {})
 Tensor stddev(const Tensor& x, const Dims& dims = {}, VarianceOptions options = {});
 /// By default the Euclidean norm of all elements. Where it is 0, so is its gradient.
 Tensor norm(const Tensor& x, const NormOptions& options = {});
+
+struct NormalizeOptions {
+  double p = 2;
+  Dims dim = 1;
+  double eps = 1e-12;
+};
+
+/// `x` over its norm along `dim`, or over `eps` if that is larger.
+Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
+
 /// `log(sum(exp(x)))`, with no overflow.
 Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options = {});
 /// `exp(x)` over its sum along `dim`, and the logarithm of that.
@@ -31,9 +41,12 @@ Tensor min(const Tensor& x);
 /// Along one axis, with the first position of the extreme, which gets the whole gradient.
 ValuesAndIndices max(const Tensor& x, int dim, ReduceOptions options = {});
 ValuesAndIndices min(const Tensor& x, int dim, ReduceOptions options = {});
-/// A real is not an axis: use `maximum` or `minimum`.
-void max(const Tensor& x, std::floating_point auto other) = delete;
-void min(const Tensor& x, std::floating_point auto other) = delete;
+/// `maximum` and `minimum`.
+Tensor max(const Tensor& a, const Tensor& b);
+Tensor min(const Tensor& a, const Tensor& b);
+void max(const Tensor& x, std::floating_point auto other) = delete;  // A real is no axis: write maximum(x, other).
+void min(const Tensor& x, std::floating_point auto other) = delete;  // A real is no axis: write minimum(x, other).
+
 /// The first position of the extreme, or of NaN. Without `dim`, in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});
 Tensor argmin(const Tensor& x, std::optional<int> dim = {}, ReduceOptions options = {});

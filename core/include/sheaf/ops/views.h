@@ -40,5 +40,7 @@ Tensor narrow(const Tensor& x, int dim, std::int64_t start, std::int64_t length)
 Tensor slice(const Tensor& x, int dim, const Slice& range);
 /// One position along `dim`, without that axis.
 Tensor select(const Tensor& x, int dim, std::int64_t index);
+/// The diagonal of two axes, as a last axis in their place. A positive `offset` is above the main one.
+Tensor diagonal(const Tensor& x, std::int64_t offset = 0, int dim1 = 0, int dim2 = 1);
 
 }  // namespace sheaf

@@ -24,7 +24,8 @@ struct SampleOptions {
   /// Leading axes, for several samples at once.
   Shape sample_shape = {};
   std::optional<Generator> generator = {};
-  /// Noise of your own, in place of those two: standard normal, or uniform on [0, 1) for Categorical.
+  /// Noise of your own, in place of those two: standard normal, or uniform on [0, 1) for Categorical and Bernoulli.
+  /// Beta takes none.
   Tensor noise = {};
 };
 

@@ -37,6 +37,14 @@ struct GELU : Module {
   Tensor operator()(const Tensor& x) const { return gelu(x); }
 };
 
+struct Mish : Module {
+  Tensor operator()(const Tensor& x) const { return mish(x); }
+};
+
+struct Softsign : Module {
+  Tensor operator()(const Tensor& x) const { return softsign(x); }
+};
+
 struct Softmax : Module {
   explicit Softmax(int axis) : dim(axis) {}
   Tensor operator()(const Tensor& x) const { return softmax(x, dim); }

@@ -7,6 +7,8 @@ namespace sheaf::detail {
 [[noreturn]] void refuse_distribution_keys(const Keys& in_keys);
 /// The distribution's argument at `position`, which is 0 or 1.
 Tensor distribution_argument(const TensorDict& td, const Keys& in_keys, std::size_t position);
+bool has_key_named(const Keys& in_keys, std::string_view name);
+Tensor logits_of(const Tensor& probs);
 }  // namespace sheaf::detail
 
 namespace sheaf::nn {
@@ -29,7 +31,8 @@ struct ProbabilisticOptions {
 ///
 ///     ProbabilisticTensorDictModule<dist::TanhNormal> act({"loc", "scale"}, "action", {.return_log_prob = true});
 ///
-/// A key whose last name is loc, scale, logits, probs or mask goes to that argument, and any other by its position.
+/// A key whose last name is that of an argument, such as loc, probs or scale_tril, goes there, and any other by its
+/// position.
 /// Samples carry gradients where the distribution has `rsample`.
 template <class Distribution>
 class ProbabilisticTensorDictModule : public KeyedModule {
@@ -40,17 +43,32 @@ class ProbabilisticTensorDictModule : public KeyedModule {
         out_keys_{std::move(out_key)},
         interaction_(options.interaction),
         options_(std::move(distribution_options)) {
-    if (in_keys_.size() != 2 && !(takes_one && in_keys_.size() == 1)) detail::refuse_distribution_keys(in_keys_);
+    if (!(takes_two && in_keys_.size() == 2) && !(takes_one && in_keys_.size() == 1))
+      detail::refuse_distribution_keys(in_keys_);
     if (options.return_log_prob) out_keys_.push_back(options.log_prob_key.value_or(out_keys_[0].path() + "_log_prob"));
   }
 
   /// For the log-probability of a stored action, or the entropy.
   Distribution get_dist(const TensorDict& td) const {
-    if constexpr (takes_one) {
-      if (in_keys_.size() == 1) return Distribution(detail::distribution_argument(td, in_keys_, 0), options_);
+    Tensor first = detail::distribution_argument(td, in_keys_, 0);
+    if (detail::has_key_named(in_keys_, "probs")) {
+      if constexpr (requires { Distribution::from_probs(first, options_); })
+        return Distribution::from_probs(first, options_);
+      first = detail::logits_of(first);
     }
-    return Distribution(detail::distribution_argument(td, in_keys_, 0), detail::distribution_argument(td, in_keys_, 1),
-                        options_);
+    if constexpr (takes_two) {
+      if constexpr (takes_one) {
+        if (in_keys_.size() == 1) return Distribution(first, options_);
+      }
+      const Tensor second = detail::distribution_argument(td, in_keys_, 1);
+      if constexpr (requires { Distribution::from_scale_tril(first, second, options_); }) {
+        if (detail::has_key_named(in_keys_, "scale_tril"))
+          return Distribution::from_scale_tril(first, second, options_);
+      }
+      return Distribution(first, second, options_);
+    } else {
+      return Distribution(first, options_);
+    }
   }
 
   Keys in_keys() const override { return in_keys_; }
@@ -64,6 +82,8 @@ class ProbabilisticTensorDictModule : public KeyedModule {
 
  private:
   static constexpr bool takes_one = std::is_constructible_v<Distribution, Tensor, typename Distribution::Options>;
+  static constexpr bool takes_two =
+      std::is_constructible_v<Distribution, Tensor, Tensor, typename Distribution::Options>;
 
   dist::Sample draw(const Distribution& distribution) const {
     const bool wants_log_prob = out_keys_.size() > 1;

@@ -36,12 +36,14 @@ class Recurrent : public nn::Module {
   Tensor run(const Tensor& x, Tensor& h, Tensor& c, const Tensor& reset) const;
 
  private:
-  struct Layer {
-    nn::Parameter weight_ih, weight_hh, bias_ih, bias_hh;
+  template <class T>
+  struct Weights {
+    T weight_ih, weight_hh, bias_ih, bias_hh;
   };
+  using Layer = Weights<nn::Parameter>;
 
   const char* name() const { return cell_ == Cell::lstm ? "LSTM" : "GRU"; }
-  Tensor run_layer(const Layer& layer, const Tensor& x, Tensor& h, Tensor& c, const Tensor& resets) const;
+  Tensor run_layer(const Weights<Tensor>& layer, const Tensor& x, Tensor& h, Tensor& c, const Tensor& resets) const;
 
   Cell cell_;
   std::int64_t input_size_, hidden_size_;

@@ -1,0 +1,244 @@
+// oneDNN convolves in layouts of its own. We take a few images at a time into and out of those, so that the copies stay
+// in the cache and take little memory.
+
+#include <dnnl.hpp>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <list>
+#include <optional>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+
+#include "core/base/fail.h"
+#include "core/cpu/scratch.h"
+#include "core/cpu/threads.h"
+#include "core/jobs/backend.h"
+
+namespace sheaf::detail::cpu {
+namespace {
+
+using dnnl::memory;
+using enum Convolution::Part;
+
+const dnnl::engine& engine() {
+  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Other threads' plans may outlive `main`.
+  return cpu;
+}
+
+/// From version 3, a primitive's description takes the arguments that a separate struct took before.
+template <class Primitive>
+typename Primitive::primitive_desc describe(const auto& arguments, const auto&... hint) {
+  const auto make = [&](const auto&... all) -> typename Primitive::primitive_desc {
+#if DNNL_VERSION_MAJOR >= 3
+    return {engine(), all..., hint..., {}, true};
+#else
+    return {typename Primitive::desc(all...), engine(), hint..., true};
+#endif
+  };
+  return std::apply(make, arguments);
+}
+
+memory::data_type type_of(DType dtype) {
+  return dtype == DType::bf16 ? memory::data_type::bf16 : memory::data_type::f32;
+}
+
+/// The padding after the last position. It is negative where the windows leave some over.
+std::int64_t padding_after(const Windows& axis) {
+  return (axis.count.value - 1) * axis.stride.value + axis.extent() - axis.size.value - axis.padding;
+}
+
+/// For one number of images and of threads. It has no primitive if oneDNN has no fast one.
+struct Plan {
+  using Key = std::tuple<std::array<std::int64_t, 8>, std::array<std::int64_t, 6>, std::array<std::int64_t, 6>>;
+
+  static Key key_of(const Convolution& job) {
+    return {{job.wanted, std::int64_t(job.dtype), job.images, job.groups, job.in_channels, job.out_channels,
+             job.bias.data != nullptr, thread_budget()},
+            job.rows.settings(),
+            job.columns.settings()};
+  }
+
+  explicit Plan(const Convolution& job) : key(key_of(job)) {
+    memory::desc any[3], any_weight;
+    for (const auto part : {input, weight, output}) {
+      const Shape shape = job.shape_of(part);
+      memory::dims sizes(shape.begin(), shape.end());
+      const bool is_grouped = part == weight && job.groups > 1;
+      if (is_grouped) sizes[0] /= job.groups, sizes.insert(sizes.begin(), job.groups);
+      // The weight's gradient is summed over the chunks in f32.
+      const auto type = type_of(part == weight && job.wanted == weight ? DType::f32 : job.dtype);
+      plain[part] = {sizes, type, is_grouped ? memory::format_tag::abcde : memory::format_tag::abcd};
+      any[part] = {sizes, type, memory::format_tag::any};
+      if (part == weight) any_weight = {sizes, type_of(job.dtype), memory::format_tag::any};
+    }
+    if (job.bias.data != nullptr) bias = {{job.out_channels}, type_of(job.dtype), memory::format_tag::a};
+    choose(job, any, any_weight);
+    if (!primitive) return;
+    for (const auto part : {input, weight, output}) {
+      if (own[part] == plain[part]) continue;
+      const bool is_result = part == job.wanted;
+      reorders[part] =
+          dnnl::reorder({engine(), is_result ? own[part] : plain[part], engine(), is_result ? plain[part] : own[part]});
+    }
+  }
+
+  void choose(const Convolution& job, const memory::desc* any, const memory::desc& any_weight) {
+    const auto both = [&](const auto& of) { return memory::dims{of(job.rows), of(job.columns)}; };
+    const auto window = std::tuple(both([](const Windows& x) { return x.stride.value; }),
+                                   both([](const Windows& x) { return x.dilation - 1; }),
+                                   both([](const Windows& x) { return x.padding; }),
+                                   both([](const Windows& x) { return std::max<std::int64_t>(padding_after(x), 0); }));
+    const auto with_window = [&](const auto&... first) { return std::tuple_cat(std::tuple(first...), window); };
+    constexpr auto direct = dnnl::algorithm::convolution_direct;
+    const auto forward = describe<dnnl::convolution_forward>(
+        with_window(dnnl::prop_kind::forward_training, direct, any[input], any_weight, bias, any[output]));
+    const auto take = [&](const dnnl::primitive_desc& found, const auto& layouts) {
+      if (!found || std::string_view(found.impl_info_str()).find("ref") != std::string_view::npos) return;
+      primitive = dnnl::primitive(found);
+      own = layouts();
+    };
+    if (!forward || job.wanted == output)
+      return take(forward, [&] { return std::array{forward.src_desc(), forward.weights_desc(), forward.dst_desc()}; });
+    const auto arguments = with_window(direct, any[input], any[weight], any[output]);
+    if (job.wanted == input) {
+      const auto found = describe<dnnl::convolution_backward_data>(arguments, forward);
+      take(found, [&] { return std::array{found.diff_src_desc(), found.weights_desc(), found.diff_dst_desc()}; });
+    } else {
+      const auto found = describe<dnnl::convolution_backward_weights>(arguments, forward);
+      take(found, [&] { return std::array{found.src_desc(), found.diff_weights_desc(), found.diff_dst_desc()}; });
+    }
+  }
+
+  Key key;
+  dnnl::primitive primitive, reorders[3];
+  /// Each part's layout in a tensor, and in the primitive.
+  std::array<memory::desc, 3> plain, own;
+  memory::desc bias;
+};
+
+/// Each thread keeps those that it used last.
+const Plan& plan_for(const Convolution& job) {
+  constexpr std::size_t most_plans = 256;
+  static thread_local std::list<Plan> plans;
+  const auto found = std::ranges::find(plans, Plan::key_of(job), &Plan::key);
+  found != plans.end() ? plans.splice(plans.begin(), plans, found) : void(plans.emplace_front(job));
+  if (plans.size() > most_plans) plans.pop_back();
+  return plans.front();
+}
+
+std::int64_t bytes_of(const Convolution& job, Convolution::Part part) {
+  return job.shape_of(part).numel() * static_cast<std::int64_t>(element_size(job.dtype));
+}
+
+/// The job for `count` of its images, or as many as are left.
+Convolution chunk_of(Convolution job, std::int64_t first, std::int64_t count) {
+  for (const auto part : {input, output}) {
+    if (job.parts[part].data != nullptr)
+      job.parts[part].data = job.parts[part].as<char>() + first * (bytes_of(job, part) / job.images);
+  }
+  job.images = std::min(count, job.images - first);
+  return job;
+}
+
+/// What fits a core's L2 cache, but enough that going through the weight again is a small part of the work.
+std::int64_t images_in_chunk(const Convolution& job) {
+  const std::int64_t each = (bytes_of(job, input) + bytes_of(job, output)) / job.images,
+                     room = std::max<std::int64_t>(512 << 10, 8 * bytes_of(job, weight));
+  const std::int64_t most = std::max<std::int64_t>(room / each, 1) * thread_budget(),
+                     chunks = (job.images + most - 1) / most;
+  return (job.images + chunks - 1) / chunks;
+}
+
+/// Runs chunks of one size.
+class Runner {
+ public:
+  Runner(const Convolution& job, const Plan& plan) : plan_(plan), stream_(engine()) {
+    for (const auto part : {input, weight, output}) {
+      if (plan.reorders[part]) rooms_[part].emplace(static_cast<std::int64_t>(plan.own[part].get_size()));
+    }
+    if (job.wanted != weight) reorder(weight, job.parts[weight].data, false);
+  }
+
+  void run(const Convolution& chunk) {
+    constexpr int names[3][3] = {{DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
+                                 {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
+                                 {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}};
+    std::unordered_map<int, memory> arguments;
+    for (const auto part : {input, weight, output}) {
+      if (part != weight && part != chunk.wanted) reorder(part, chunk.parts[part].data, false);
+      arguments[names[chunk.wanted][part]] = {plan_.own[part], engine(),
+                                              rooms_[part] ? rooms_[part]->data : chunk.parts[part].data};
+    }
+    if (chunk.bias.data != nullptr) arguments[DNNL_ARG_BIAS] = {plan_.bias, engine(), chunk.bias.data};
+    plan_.primitive.execute(stream_, arguments);
+    reorder(chunk.wanted, chunk.parts[chunk.wanted].data, true);
+  }
+
+ private:
+  void reorder(Convolution::Part part, void* data, bool is_result) {
+    if (!plan_.reorders[part]) return;
+    const memory plain(plan_.plain[part], engine(), data), own(plan_.own[part], engine(), rooms_[part]->data);
+    plan_.reorders[part].execute(stream_,
+                                 {{DNNL_ARG_FROM, is_result ? own : plain}, {DNNL_ARG_TO, is_result ? plain : own}});
+  }
+
+  const Plan& plan_;
+  dnnl::stream stream_;
+  std::optional<Scratch<char>> rooms_[3];
+};
+
+void run_in_chunks(const Convolution& job) {
+  const std::int64_t size = images_in_chunk(job), count = job.wanted == weight ? job.shape_of(weight).numel() : 0;
+  const Scratch<float> own_total(job.dtype != DType::f32 ? count : 0), term(size < job.images ? count : 0);
+  float* total = job.dtype != DType::f32 ? own_total.data : job.parts[weight].as<float>();
+  std::optional<Runner> runner;
+  for (std::int64_t first = 0; first < job.images; first += size) {
+    Convolution chunk = chunk_of(job, first, size);
+    if (first == 0 || chunk.images != size) runner.emplace(chunk, plan_for(chunk));
+    if (job.wanted == weight) chunk.parts[weight].data = first == 0 ? total : term.data;
+    runner->run(chunk);
+    if (first > 0) std::transform(total, total + count, term.data, total, std::plus());
+  }
+  std::transform(own_total.data, own_total.data + own_total.count, job.parts[weight].as<BFloat16>(), to_bfloat16);
+}
+
+decltype(auto) with_our_errors(const Convolution& job, const auto& call) try {
+  const BudgetForOpenMP budget;
+  return call();
+} catch (const dnnl::error& error) {
+  fail("{}: oneDNN failed: {}", job.name(), error.what());
+}
+
+}  // namespace
+
+void run(const Convolution& job) {
+  with_our_errors(job, [&] { run_in_chunks(job); });
+}
+
+}  // namespace sheaf::detail::cpu
+
+bool sheaf::detail::can_convolve(const Convolution& job) {
+  using namespace cpu;
+  // Below this, calling oneDNN costs more than it saves.
+  constexpr double fewest_products = 1 << 17;
+  const double products = static_cast<double>(job.shape_of(output).numel()) *
+                          static_cast<double>(job.shape_of(weight).numel() / job.out_channels);
+  // Without instructions for bf16 it is slower than f32.
+  const auto has_bf16 = [] {
+    const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  };
+  if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16())))
+    return false;
+  for (const Windows* axis : {&job.rows, &job.columns}) {
+    if (padding_after(*axis) <= -axis->stride.value) return false;
+  }
+  const std::int64_t size = images_in_chunk(job);
+  return with_our_errors(job, [&] {
+    return plan_for(chunk_of(job, 0, size)).primitive &&
+           plan_for(chunk_of(job, (job.images - 1) / size * size, size)).primitive;
+  });
+}

@@ -1,0 +1,98 @@
+#pragma once
+
+// Ops over the last one or two axes of [batch, channels, ...]. The batch axis may be left out.
+
+#include <string>
+#include <vector>
+
+#include "sheaf/tensor.h"
+
+namespace sheaf {
+
+/// One size for all axes of an image, or one for each: `3`, or `{3, 5}` for rows and columns.
+class Sizes : public Dims {
+ public:
+  using Dims::Dims;
+};
+
+/// Sizes to add at both ends, or "valid" for none, or "same" for what keeps the input's size.
+class Padding : public Sizes {
+ public:
+  using Sizes::Sizes;
+  Padding(const Sizes& sizes) : Sizes(sizes) {}
+  Padding(const char* name);
+
+  bool is_same() const { return is_same_; }
+
+ private:
+  bool is_same_ = false;
+};
+
+struct ConvOptions {
+  Sizes stride = 1;
+  Padding padding = 0;
+  Sizes dilation = 1;
+  std::int64_t groups = 1;
+};
+
+/// `weight` is [out channels, in channels / groups, ...], and the optional `bias` [out channels].
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+
+struct ConvTransposeOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;
+  /// Added at the end, to choose among the sizes that a strided convolution would take to the input's.
+  Sizes output_padding = 0;
+  std::int64_t groups = 1;
+  Sizes dilation = 1;
+};
+
+/// The gradient of a convolution by its input. `weight` is [in channels, out channels / groups, ...].
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {});
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {});
+
+struct MaxPoolOptions {
+  /// By default the kernel's size.
+  Sizes stride = {};
+  Sizes padding = 0;
+  Sizes dilation = 1;
+  /// Keeps a last window that reaches past the end.
+  bool ceil_mode = false;
+};
+
+/// NaN wins. The first of the largest gets the gradient.
+Tensor max_pool1d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
+
+struct AvgPoolOptions {
+  /// By default the kernel's size.
+  Sizes stride = {};
+  Sizes padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  std::optional<std::int64_t> divisor_override = {};
+};
+
+Tensor avg_pool1d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options = {});
+
+/// These choose the windows that give `output_size`.
+Tensor adaptive_max_pool1d(const Tensor& x, const Sizes& output_size);
+Tensor adaptive_max_pool2d(const Tensor& x, const Sizes& output_size);
+Tensor adaptive_avg_pool1d(const Tensor& x, const Sizes& output_size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const Sizes& output_size);
+
+struct PaddingOptions {
+  /// "constant", "reflect", "replicate" or "circular".
+  std::string mode = "constant";
+  Scalar value = 0;
+};
+
+/// `amounts` has what to add before and after each axis, starting from the last: {left, right, top, bottom}. A negative
+/// amount cuts. `x` may have any shape and type.
+Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const PaddingOptions& options = {});
+
+}  // namespace sheaf

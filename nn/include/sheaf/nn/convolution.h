@@ -1,0 +1,93 @@
+#pragma once
+
+#include <string>
+
+#include "sheaf/nn/module.h"
+#include "sheaf/ops/images.h"
+
+namespace sheaf::nn {
+
+struct ConvLayerOptions {
+  Sizes stride = 1;
+  Padding padding = 0;
+  Sizes dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  /// "zeros", or one of `pad`'s other modes.
+  std::string padding_mode = "zeros";
+  Device device = {};
+  DType dtype = DType::f32;
+};
+
+struct ConvTransposeLayerOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;
+  Sizes output_padding = 0;
+  std::int64_t groups = 1;
+  bool bias = true;
+  Sizes dilation = 1;
+  Device device = {};
+  DType dtype = DType::f32;
+};
+
+}  // namespace sheaf::nn
+
+namespace sheaf::detail {
+
+/// Both parameters start uniform within ±1 / sqrt(the elements of `weight[0]`).
+class Conv : public nn::Module {
+ public:
+  Tensor operator()(const Tensor& x) const;
+
+  void members(nn::Members& member) override;
+  std::string describe() const override;
+
+  nn::Parameter weight, bias;
+
+ protected:
+  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+       const nn::ConvLayerOptions& options);
+  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+       const nn::ConvTransposeLayerOptions& options);
+
+ private:
+  const char* name() const;
+  void make_parameters(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size);
+
+  int axes_;
+  nn::ConvLayerOptions options_;
+  /// Present if it is transposed.
+  std::optional<Sizes> output_padding_;
+};
+
+}  // namespace sheaf::detail
+
+namespace sheaf::nn {
+
+// The ops of the same names, as layers: `Conv2d(3, 32, 8, {.stride = 4})`.
+
+struct Conv1d : detail::Conv {
+  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+         const ConvLayerOptions& options = {})
+      : Conv(1, in_channels, out_channels, kernel_size, options) {}
+};
+
+struct Conv2d : detail::Conv {
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+         const ConvLayerOptions& options = {})
+      : Conv(2, in_channels, out_channels, kernel_size, options) {}
+};
+
+struct ConvTranspose1d : detail::Conv {
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+                  const ConvTransposeLayerOptions& options = {})
+      : Conv(1, in_channels, out_channels, kernel_size, options) {}
+};
+
+struct ConvTranspose2d : detail::Conv {
+  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+                  const ConvTransposeLayerOptions& options = {})
+      : Conv(2, in_channels, out_channels, kernel_size, options) {}
+};
+
+}  // namespace sheaf::nn
