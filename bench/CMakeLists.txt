@@ -7,7 +7,7 @@ target_include_directories(sheaf_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(sheaf_bench PRIVATE sheaf::sheaf sheaf::zip benchmark::benchmark)
 sheaf_warnings(sheaf_bench)
 
-add_executable(time_ops EXCLUDE_FROM_ALL ops.cc)
+add_executable(time_ops EXCLUDE_FROM_ALL networks.cc ops.cc)
 target_link_libraries(time_ops PRIVATE op_cases)
 sheaf_warnings(time_ops)
 

@@ -1,4 +1,5 @@
-// Grows each row of the table of cases to about 500,000 elements, and times it for bench/peers/ops.py.
+// Grows each row of the table of cases to about 500,000 elements, and times it for bench/peers/ops.py. The rows of
+// networks.cc follow as they are, and the pattern "network" chooses those.
 //
 //   time_ops FILE [PATTERN]
 //
@@ -11,6 +12,7 @@
 #include <iostream>
 #include <regex>
 
+#include "bench/networks.h"
 #include "tests/ops/cases.h"
 
 namespace sheaf::test {
@@ -117,6 +119,10 @@ int main(int argc, char** argv) try {
   const std::regex pattern(argc > 2 ? argv[2] : "");
   for (const test::Case& row : test::all_cases()) {
     if (!row.python.empty() && std::regex_search(row.name, pattern)) test::serve_each_form(row, argv[1]);
+  }
+  for (const test::Case& row : test::network_cases()) {
+    if (std::regex_search("network " + row.name, pattern))
+      test::serve(row, "network", test::placed(test::make_inputs(row.inputs), Device(), DType::f32), argv[1]);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -85,6 +85,10 @@ function(sheaf_compile_with_nvcc target)
   set_target_properties(${target} PROPERTIES
     CUDA_ARCHITECTURES "${sheaf_architectures}" CUDA_STANDARD 20 CUDA_EXTENSIONS OFF CUDA_RUNTIME_LIBRARY None)
   set(options -Xptxas=--warn-on-spills -Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all)
+  # The drivers for CUDA 12 cannot all unpack this.
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+    list(APPEND options --compress-mode=size)
+  endif()
   if(SHEAF_WERROR)
     list(APPEND options -Xptxas=--warning-as-error -Werror=all-warnings)
   endif()

@@ -18,6 +18,9 @@ target_link_libraries(libtorch_small PRIVATE libtorch)
 add_executable(sheaf_small sheaf_small.cc)
 target_link_libraries(sheaf_small PRIVATE sheaf::sheaf)
 
+add_executable(sheaf_encoder sheaf_encoder.cc)
+target_link_libraries(sheaf_encoder PRIVATE sheaf::sheaf)
+
 # All of sheaf in one stripped file, for its size.
 add_library(whole SHARED sheaf_small.cc)
 target_link_libraries(whole PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,sheaf::sheaf>")

@@ -1,4 +1,4 @@
-"""Times every row of the table of cases beside PyTorch, by itself and with its gradient, once their results agree."""
+"""Times the table of cases and bench/networks.cc beside PyTorch, forward and backward, once their results agree."""
 
 import math
 import statistics
@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch_networks
 from rows import best_in_turns, figure, table, table_head, table_line
 from safetensors.torch import load_file
 from torch_cases import SCOPE, flatten
 
 LEAST, MEAN = 0.9, 1.5
-FORMS = ["even", "tall", "wide", "transposed"]
+FORMS = ["even", "tall", "wide", "transposed", "network"]
 
 
 @dataclass
@@ -65,7 +66,7 @@ def torch_steps(form: str, expression: str, record: dict[str, Any]) -> tuple[dic
     if form == "transposed":
         inputs = [x.mT.contiguous().mT if x.dim() > 1 else x for x in inputs]
     leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-    call = eval(f"lambda x: ({expression})", SCOPE)
+    call = eval(f"lambda x: ({expression})", SCOPE | torch_networks.SCOPE)
 
     def with_gradient() -> None:
         for x in leaves:

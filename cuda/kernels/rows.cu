@@ -36,6 +36,8 @@ template <class Functor, class T, int Size>
 class TeamRow {
   static constexpr int outputs = Functor::operands.outputs, inputs = Functor::operands.inputs,
                        first_input = outputs + Functor::operands.row_outputs;
+  /// An array cannot be empty.
+  static constexpr int output_room = outputs > 0 ? outputs : 1;
 
  public:
   using Value = T;
@@ -59,7 +61,7 @@ class TeamRow {
     TeamRow& row;
     T position;
     bool is_inside;
-    T in[inputs], out[outputs > 0 ? outputs : 1];
+    T in[inputs], out[output_room];
   };
 
   template <class Fold, class F>
@@ -108,7 +110,7 @@ class TeamRow {
     const std::int64_t end = plan_.length + (Functor::is_in_order && !Writes ? rank_ : 0);
     for (std::int64_t first = rank_ * Size; first < end; first += plan_.team * Size) {
       const bool is_inside = !Functor::is_in_order || first < plan_.length;
-      Pack<T, Size> in[inputs], out[outputs];
+      Pack<T, Size> in[inputs], out[output_room];
 #pragma unroll
       for (int i = 0; i < inputs; ++i) in[i] = load(first_input + i, is_inside ? first : 0);
 #pragma unroll

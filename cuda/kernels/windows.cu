@@ -1,10 +1,10 @@
 // Patches and pooling: a thread for each element that is written. The adjoints gather, and so need no atomics and give
 // the same sums on every run.
 
-#include "core/base/fail.h"
 #include "core/jobs/backend.h"
 #include "core/jobs/pooling.h"
 #include "cuda/kernels/launch.cuh"
+#include "sheaf/error.h"
 
 namespace sheaf::detail::cu {
 namespace {
@@ -137,6 +137,6 @@ void run(const Pooling& job) {
   launch(job.name(), queue, grid_for(queue, job.planes * written), kernel, job);
 }
 
-void run(const Convolution& job) { fail("{}: a GPU convolves by way of patches", job.name()); }
+void run(const Convolution& /*job*/) { throw Error("conv: a GPU convolves by way of patches"); }
 
 }  // namespace sheaf::detail::cu
