@@ -47,35 +47,63 @@ Tensor in_bf16(const std::function<Tensor()>& network) {
 std::vector<Case> network_cases() {
   const Shape wide = {32, 32, 3, 3};
   const auto drq = [&](std::int64_t batch) { return layers({batch, 9, 84, 84}, {{32, 9, 3, 3}, wide, wide, wide}); };
-  const auto nature = [](std::int64_t batch) { return layers({batch, 4, 84, 84}, {{32, 4, 8, 8}, {64, 32, 4, 4}, {64, 64, 3, 3}}); };
+  const auto nature = [](std::int64_t batch) {
+    return layers({batch, 4, 84, 84}, {{32, 4, 8, 8}, {64, 32, 4, 4}, {64, 64, 3, 3}});
+  };
   const auto channels = [](const Shape& shape) { return std::vector<Input>{{shape}, {{shape[1]}}, {{shape[1]}}}; };
   const auto heads = [](const Shape& shape) { return std::vector<Input>(3, {shape}); };
   const auto critic = layers({1024, 64}, {{1024, 64}, {512, 1024}, {1, 512}});
   return {
       {"DrQ-v2 encoder", drq(64), CALL(encoder(x, {2, 1, 1, 1})), "encoder(x, [2, 1, 1, 1])"},
       {"DrQ-v2 encoder, acting", drq(1), CALL(encoder(x, {2, 1, 1, 1})), "encoder(x, [2, 1, 1, 1])"},
-      {"DrQ-v2 encoder in bf16", drq(64), CALL(in_bf16([&] { return encoder(x, {2, 1, 1, 1}); })), "in_bf16(lambda: encoder(x, [2, 1, 1, 1]))"},
+      {"DrQ-v2 encoder in bf16", drq(64), CALL(in_bf16([&] {
+         return encoder(x, {2, 1, 1, 1});
+       })),
+       "in_bf16(lambda: encoder(x, [2, 1, 1, 1]))"},
       {"Atari encoder", nature(256), CALL(encoder(x, {4, 2, 1})), "encoder(x, [4, 2, 1])"},
       {"Atari encoder, acting", nature(8), CALL(encoder(x, {4, 2, 1})), "encoder(x, [4, 2, 1])"},
       {"MinAtar encoder", layers({32, 4, 10, 10}, {{16, 4, 3, 3}}), CALL(encoder(x, {1})), "encoder(x, [1])"},
-      {"A deep ResNet layer", layers({16, 512, 7, 7}, {{512, 512, 3, 3}}), CALL(conv2d(x[0], x[1], x[2], {.padding = 1})), "F.conv2d(*x, padding=1)"},
-      {"A depthwise layer", layers({16, 96, 28, 28}, {{96, 1, 3, 3}}), CALL(conv2d(x[0], x[1], x[2], {.padding = 1, .groups = 96})), "F.conv2d(*x, padding=1, groups=96)"},
-      {"A decoder layer", layers({32, 32, 16, 16}, {{32, 32, 4, 4}}), CALL(conv_transpose2d(x[0], x[1], x[2], {.stride = 2, .padding = 1})), "F.conv_transpose2d(*x, 2, 1)"},
-      {"A temporal layer", layers({256, 128, 16}, {{128, 128, 5}}), CALL(conv1d(x[0], x[1], x[2], {.padding = 2})), "F.conv1d(*x, padding=2)"},
-      {"IMPALA pool", {{{32, 16, 64, 64}}}, CALL(max_pool2d(x[0], 3, {.stride = 2, .padding = 1})), "F.max_pool2d(x[0], 3, 2, 1)"},
-      {"DrQ shift pad", {{{64, 9, 84, 84}}}, CALL(pad(x[0], {4, 4, 4, 4}, {.mode = "replicate"})), R"(F.pad(x[0], (4, 4, 4, 4), "replicate"))"},
+      {"A deep ResNet layer", layers({16, 512, 7, 7}, {{512, 512, 3, 3}}),
+       CALL(conv2d(x[0], x[1], x[2], {.padding = 1})), "F.conv2d(*x, padding=1)"},
+      {"A depthwise layer", layers({16, 96, 28, 28}, {{96, 1, 3, 3}}),
+       CALL(conv2d(x[0], x[1], x[2], {.padding = 1, .groups = 96})), "F.conv2d(*x, padding=1, groups=96)"},
+      {"A decoder layer", layers({32, 32, 16, 16}, {{32, 32, 4, 4}}),
+       CALL(conv_transpose2d(x[0], x[1], x[2], {.stride = 2, .padding = 1})), "F.conv_transpose2d(*x, 2, 1)"},
+      {"A temporal layer", layers({256, 128, 16}, {{128, 128, 5}}), CALL(conv1d(x[0], x[1], x[2], {.padding = 2})),
+       "F.conv1d(*x, padding=2)"},
+      {"IMPALA pool",
+       {{{32, 16, 64, 64}}},
+       CALL(max_pool2d(x[0], 3, {.stride = 2, .padding = 1})),
+       "F.max_pool2d(x[0], 3, 2, 1)"},
+      {"DrQ shift pad",
+       {{{64, 9, 84, 84}}},
+       CALL(pad(x[0], {4, 4, 4, 4}, {.mode = "replicate"})),
+       R"(F.pad(x[0], (4, 4, 4, 4), "replicate"))"},
       {"ResNet BatchNorm", channels({16, 64, 28, 28}), CALL(with(nn::BatchNorm2d(64), x, 1)(x[0])), "batch_norm(x)"},
       {"A deep BatchNorm", channels({32, 512, 7, 7}), CALL(with(nn::BatchNorm2d(512), x, 1)(x[0])), "batch_norm(x)"},
       {"CrossQ BatchNorm", channels({512, 2048}), CALL(with(nn::BatchNorm1d(2048), x, 1)(x[0])), "batch_norm(x)"},
       {"A small BatchNorm", channels({256, 64}), CALL(with(nn::BatchNorm1d(64), x, 1)(x[0])), "batch_norm(x)"},
-      {"U-Net GroupNorm", channels({64, 256, 16}), CALL(with(nn::GroupNorm(8, 256), x, 1)(x[0])), "F.group_norm(x[0], 8, *x[1:])"},
-      {"Short attention", heads({64, 4, 20, 32}), CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true})), "F.scaled_dot_product_attention(*x, is_causal=True)"},
-      {"Long attention", heads({2, 8, 512, 64}), CALL(scaled_dot_product_attention(x[0], x[1], x[2])), "F.scaled_dot_product_attention(*x)"},
-      {"Long causal attention", heads({2, 8, 1024, 64}), CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true})), "F.scaled_dot_product_attention(*x, is_causal=True)"},
-      {"Ten critics", {{{10, 256, 256}}, {{10, 256, 256}, -0.1, 0.1}, {{10, 256}}}, CALL(with(nn::EnsembleLinear(1, 1, 1), x, 1)(x[0])), "torch.baddbmm(x[2][:, None], x[0], x[1].mT)"},
+      {"U-Net GroupNorm", channels({64, 256, 16}), CALL(with(nn::GroupNorm(8, 256), x, 1)(x[0])),
+       "F.group_norm(x[0], 8, *x[1:])"},
+      {"Image GroupNorm", channels({16, 64, 32, 32}), CALL(with(nn::GroupNorm(8, 64), x, 1)(x[0])),
+       "F.group_norm(x[0], 8, *x[1:])"},
+      {"Short attention", heads({64, 4, 20, 32}),
+       CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true})),
+       "F.scaled_dot_product_attention(*x, is_causal=True)"},
+      {"Long attention", heads({2, 8, 512, 64}), CALL(scaled_dot_product_attention(x[0], x[1], x[2])),
+       "F.scaled_dot_product_attention(*x)"},
+      {"Long causal attention", heads({2, 8, 1024, 64}),
+       CALL(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true})),
+       "F.scaled_dot_product_attention(*x, is_causal=True)"},
+      {"Ten critics",
+       {{{10, 256, 256}}, {{10, 256, 256}, -0.1, 0.1}, {{10, 256}}},
+       CALL(with(nn::EnsembleLinear(1, 1, 1), x, 1)(x[0])),
+       "torch.baddbmm(x[2][:, None], x[0], x[1].mT)"},
       {"AMP penalty", critic, CALL(penalty(x, relu)), "penalty(x, torch.relu)"},
-      {"Lipschitz penalty", layers({512, 48}, {{128, 48}, {128, 128}, {12, 128}}), CALL(penalty(x, tanh)), "penalty(x, torch.tanh)"},
-      {"A critic in bf16", critic, CALL(in_bf16([&] { return mlp(x, x[0].detach(), relu); })), "in_bf16(lambda: mlp(x, x[0].detach(), torch.relu))"},
+      {"Lipschitz penalty", layers({512, 48}, {{128, 48}, {128, 128}, {12, 128}}), CALL(penalty(x, tanh)),
+       "penalty(x, torch.tanh)"},
+      {"A critic in bf16", critic, CALL(in_bf16([&] { return mlp(x, x[0].detach(), relu); })),
+       "in_bf16(lambda: mlp(x, x[0].detach(), torch.relu))"},
   };
 }
 

@@ -16,7 +16,7 @@ sheaf_unit(sheaf_core tensors.cc
 # Ops that are made of other ops, or whose kernels outweigh their calls.
 sheaf_unit(sheaf_core composed.cc
   ops/einsum.cc ops/formulas.cc ops/methods.cc ops/quantile.cc ops/triangles.cc
-  ops/fused/attention.cc ops/fused/channel_norm.cc ops/fused/gamma.cc
+  ops/fused/attention.cc ops/fused/channel_norms.cc ops/fused/gamma.cc
   ops/images/convolution.cc ops/images/convolve.cc ops/images/pad.cc ops/images/pooling.cc ops/images/windows.cc)
 sheaf_unit(sheaf_core trees.cc
   value/containers.cc value/print.cc value/value.cc

@@ -65,7 +65,7 @@ void multiply_by_halves(const Gemm& job) {
 
 void multiply(const Gemm& job) {
   if (job.dtype != compute_type(job.dtype)) {
-    multiply_widened(job);
+    if (job.dtype != DType::bf16 || job.m * job.n * job.k <= 1 << 22 || !large_bf16_gemm(job)) multiply_widened(job);
   } else if (job.dtype == DType::f32 && job.k > deepest) {
     multiply_by_halves(job);
   } else if (job.dtype == DType::f32 && is_large(job)) {

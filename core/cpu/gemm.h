@@ -14,5 +14,7 @@ void tiny_gemms(const Gemm& job);
 /// A large product of one pair of f32 matrices, whose activation the caller applies. Defined by onednn.cc, or by
 /// no_onednn.cc.
 void large_gemm(const Gemm& job);
+/// Likewise in bf16. False, with nothing done, where widening the matrices is the better way.
+bool large_bf16_gemm(const Gemm& job);
 
 }  // namespace sheaf::detail::cpu

@@ -11,6 +11,8 @@ void large_gemm(const Gemm& job) {
   small_gemm(plain);
 }
 
+bool large_bf16_gemm(const Gemm& /*job*/) { return false; }
+
 void run(const Convolution& job) { fail("{}: this sheaf was built without oneDNN", job.name()); }
 
 }  // namespace sheaf::detail::cpu

@@ -1,18 +1,15 @@
 // oneDNN convolves in layouts of its own. We take a few images at a time into and out of those, so that the copies stay
 // in the cache and take little memory.
 
-#include <dnnl.hpp>
-
 #include <algorithm>
 #include <array>
 #include <functional>
 #include <list>
 #include <optional>
-#include <string_view>
 #include <tuple>
 #include <unordered_map>
 
-#include "core/base/fail.h"
+#include "core/cpu/onednn.h"
 #include "core/cpu/scratch.h"
 #include "core/cpu/threads.h"
 #include "core/jobs/backend.h"
@@ -22,28 +19,6 @@ namespace {
 
 using dnnl::memory;
 using enum Convolution::Part;
-
-const dnnl::engine& engine() {
-  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Other threads' plans may outlive `main`.
-  return cpu;
-}
-
-/// From version 3, a primitive's description takes the arguments that a separate struct took before.
-template <class Primitive>
-typename Primitive::primitive_desc describe(const auto& arguments, const auto&... hint) {
-  const auto make = [&](const auto&... all) -> typename Primitive::primitive_desc {
-#if DNNL_VERSION_MAJOR >= 3
-    return {engine(), all..., hint..., {}, true};
-#else
-    return {typename Primitive::desc(all...), engine(), hint..., true};
-#endif
-  };
-  return std::apply(make, arguments);
-}
-
-memory::data_type type_of(DType dtype) {
-  return dtype == DType::bf16 ? memory::data_type::bf16 : memory::data_type::f32;
-}
 
 /// The padding after the last position. It is negative where the windows leave some over.
 std::int64_t padding_after(const Windows& axis) {
@@ -96,7 +71,7 @@ struct Plan {
     const auto forward = describe<dnnl::convolution_forward>(
         with_window(dnnl::prop_kind::forward_training, direct, any[input], any_weight, bias, any[output]));
     const auto take = [&](const dnnl::primitive_desc& found, const auto& layouts) {
-      if (!found || std::string_view(found.impl_info_str()).find("ref") != std::string_view::npos) return;
+      if (!is_fast(found)) return;
       primitive = dnnl::primitive(found);
       own = layouts();
     };
@@ -205,17 +180,10 @@ void run_in_chunks(const Convolution& job) {
   std::transform(own_total.data, own_total.data + own_total.count, job.parts[weight].as<BFloat16>(), to_bfloat16);
 }
 
-decltype(auto) with_our_errors(const Convolution& job, const auto& call) try {
-  const BudgetForOpenMP budget;
-  return call();
-} catch (const dnnl::error& error) {
-  fail("{}: oneDNN failed: {}", job.name(), error.what());
-}
-
 }  // namespace
 
 void run(const Convolution& job) {
-  with_our_errors(job, [&] { run_in_chunks(job); });
+  call_onednn(job.name(), [&] { run_in_chunks(job); });
 }
 
 }  // namespace sheaf::detail::cpu
@@ -226,18 +194,13 @@ bool sheaf::detail::can_convolve(const Convolution& job) {
   constexpr double fewest_products = 1 << 17;
   const double products = static_cast<double>(job.shape_of(output).numel()) *
                           static_cast<double>(job.shape_of(weight).numel() / job.out_channels);
-  // Without instructions for bf16 it is slower than f32.
-  const auto has_bf16 = [] {
-    const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
-  };
-  if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16())))
+  if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16_instructions())))
     return false;
   for (const Windows* axis : {&job.rows, &job.columns}) {
     if (padding_after(*axis) <= -axis->stride.value) return false;
   }
   const std::int64_t size = images_in_chunk(job);
-  return with_our_errors(job, [&] {
+  return call_onednn(job.name(), [&] {
     return plan_for(chunk_of(job, 0, size)).primitive &&
            plan_for(chunk_of(job, (job.images - 1) / size * size, size)).primitive;
   });

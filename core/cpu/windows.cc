@@ -59,19 +59,43 @@ void for_each_window(const Pooling& job, const Windows::Span* spans, std::int64_
   }
 }
 
+/// Where no positions are wanted, a row of windows takes one tap after another, with nothing to wait for.
 template <class T>
-void pool_plane(const Pooling job, const Windows::Span* spans, std::int64_t plane) {
-  const std::int64_t width = job.columns.size.value, area = job.rows.size.value * width;
+void pool_largest_by_taps(const Pooling& job, const T* pixels, T* out) {
+  const std::int64_t count = job.columns.count.value, step = job.columns.stride.value;
+  std::fill_n(out, job.rows.count.value * count, T(-INFINITY));
+  for (std::int64_t row = 0; row < job.rows.kernel; ++row) {
+    for (std::int64_t column = 0; column < job.columns.kernel; ++column) {
+      const Tap down(job.rows, row), across(job.columns, column);
+      for (std::int64_t y = down.first; y < down.end; ++y) {
+        const T* __restrict__ line = pixels + (y * job.rows.stride.value + down.offset) * job.columns.size.value;
+        T* __restrict__ largest = out + y * count;
+        for (std::int64_t x = across.first; x < across.end; ++x) {
+          const T value = line[x * step + across.offset];
+          largest[x] = (value > largest[x]) | (value != value) ? value : largest[x];
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void pool_plane(const Pooling& job, const Windows::Span* spans, std::int64_t plane) {
+  const std::int64_t width = job.columns.size.value, area = job.rows.size.value * width,
+                     windows = job.rows.count.value * job.columns.count.value;
   T* pixels = job.image.as<T>() + plane * area;
   if (!job.is_adjoint) {
-    if (job.is_max)
-      return for_each_window(job, spans, plane, [&](const auto&... at) { pool_largest(job, pixels, at...); });
-    return for_each_window(job, spans, plane, [&](const auto&... at) { pool_mean(job, pixels, at...); });
+    if (!job.is_max)
+      return for_each_window(job, spans, plane, [&](const auto&... at) { pool_mean(job, pixels, at...); });
+    if (job.positions.data == nullptr && job.columns.kernel > 0 && job.columns.count.value >= 8)
+      return pool_largest_by_taps(job, pixels, job.pooled.as<T>() + plane * windows);
+    if (area > 64 * windows)
+      return for_each_window(job, spans, plane, [&](const auto&... at) { pool_largest<true>(job, pixels, at...); });
+    return for_each_window(job, spans, plane, [&](const auto&... at) { pool_largest(job, pixels, at...); });
   }
   std::fill_n(pixels, area, T(0));
   const T* grads = job.pooled.as<const T>();
   if (job.is_max) {
-    const std::int64_t windows = job.rows.count.value * job.columns.count.value;
     for (std::int64_t i = plane * windows; i < (plane + 1) * windows; ++i)
       pixels[job.positions.as<const int>()[i]] += grads[i];
     return;
@@ -98,8 +122,9 @@ void run(const Pooling& job) {
   const Scratch<Windows::Span> spans(job.columns.count.value);
   for (std::int64_t x = 0; x < job.columns.count.value; ++x) spans.data[x] = job.columns.span(x);
   parallel_for(job.planes, 4 * job.rows.size.value * job.columns.size.value, [&](std::int64_t begin, std::int64_t end) {
+    const Pooling own = job;  // The stores cannot alias this.
     for (std::int64_t plane = begin; plane < end; ++plane)
-      (job.dtype == DType::f64 ? pool_plane<double> : pool_plane<float>)(job, spans.data, plane);
+      own.dtype == DType::f64 ? pool_plane<double>(own, spans.data, plane) : pool_plane<float>(own, spans.data, plane);
   });
 }
 

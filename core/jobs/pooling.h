@@ -6,8 +6,9 @@
 
 namespace sheaf::detail {
 
-/// The first of the largest wins, and a NaN beats all. `window` counts over all planes.
-template <class Stored>
+/// The first of the largest wins, and a NaN beats all. `window` counts over all planes. In a large window, a new
+/// largest is rare enough for a CPU to foresee a branch.
+template <bool IsLarge = false, class Stored>
 SHEAF_INLINE void pool_largest(const Pooling& job, const Stored* plane, const Windows::Span& down,
                                const Windows::Span& across, std::int64_t window) {
   using T = ComputeType<Stored>;
@@ -19,6 +20,7 @@ SHEAF_INLINE void pool_largest(const Pooling& job, const Stored* plane, const Wi
   for (auto y = static_cast<int>(down.first); y < down.end; y += static_cast<int>(job.rows.dilation)) {
     for (int at = y * width + left; at < y * width + right; at += static_cast<int>(job.columns.dilation)) {
       const T x = convert<T>(plane[at]);
+      if (IsLarge && x <= largest) continue;
       winner ^= (winner ^ at) & -static_cast<int>(x > largest);
       largest = x > largest ? x : largest;
       if (x != x) winner = at, largest = x;

@@ -13,7 +13,7 @@
   X(TanhNormalLogProb, tanh_normal_log_prob) X(TanhNormalLogProbGrad, tanh_normal_log_prob_grad)                    \
   X(Standardize, standardize) X(MergeMoments, merge_moments) X(CheckedWeight, checked_weight)                      \
   X(MaximumGrads, maximum_grad) X(NormalLogProbGrads, normal_log_prob_grad) X(Normalize, normalize)                 \
-  X(NormalizeGrad, normalize_grad) X(Cross, cross)
+  X(NormalizeTerms, normalize_terms) X(NormalizeGrad, normalize_grad) X(Cross, cross)
 // clang-format on
 
 #define SHEAF_ENUMERATOR(Functor, name) name,
@@ -137,6 +137,11 @@ struct Standardize {
 /// From x, its mean, a scale and a shift.
 struct Normalize {
   SHEAF_APPLY(1, 4) { out[0] = (in[0] - in[1]) * in[2] + in[3]; }
+};
+
+/// From the gradient, x, its mean and the inverse of its spread. Gives the terms of the weight's gradient.
+struct NormalizeTerms {
+  SHEAF_APPLY(1, 4) { out[0] = times(in[0], (in[1] - in[2]) * in[3]); }
 };
 
 /// From the gradient, x, its mean, the inverse of its spread, the weight, and the means of the weighted gradient by

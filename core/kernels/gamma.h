@@ -9,8 +9,9 @@
 
 namespace sheaf::detail {
 
-/// From here on, Stirling's series is exact to f64 within seven terms.
-inline constexpr double stirling_start = 10;
+/// From here on, Stirling's series is exact to f64 within seven terms. A smaller argument is raised by this much, which
+/// costs less than a loop whose length varies.
+inline constexpr int stirling_start = 10;
 
 /// The sum over k from 1 to 7 of `B(2k) weight(k) / x^(2k - 2)`, with the Bernoulli numbers B.
 template <class Weight>
@@ -28,8 +29,10 @@ SHEAF_INLINE double bernoulli_series(double inverse, const Weight& weight) {
 /// Not the C library's, which writes to a global. The constant is log(2 pi) / 2.
 SHEAF_INLINE double log_gamma(double x) {
   if (!(x > 0 && x < INFINITY)) return x == 0 || x == INFINITY ? INFINITY : NAN;
-  double product = 1;
-  while (x < stirling_start) product *= x++;
+  // The factors from x to x + 9, in pairs from both ends.
+  const double ends = x * (x + 9),
+               product = x < stirling_start ? ends * (ends + 8) * ((ends + 14) * (ends + 18)) * (ends + 20) : 1;
+  x += x < stirling_start ? stirling_start : 0;
   const double series = bernoulli_series(1 / x, [](double k) { return 1 / (2 * k * (2 * k - 1)); }) / x;
   return (x - 0.5) * std::log(x) - x + 0.91893853320467274 + series - std::log(product);
 }
@@ -39,11 +42,26 @@ SHEAF_INLINE double polygamma(int order, double x) {
   if (!(x >= 0)) return NAN;
   double steps = 0;
   if (order == 0) {
-    // As one fraction, which spares the divisions.
-    double denominator = 1;
-    for (; x < stirling_start; denominator *= x++) steps = steps * x + denominator;
+    // The inverses in those pairs, as one fraction.
+    const double ends = x * (x + 9), second = ends + 8, third = ends + 14, fourth = ends + 18, last = ends + 20;
+    const double inner = second * third, outer = fourth * last,
+                 sums = (second + third) * outer + (fourth + last) * inner;
+    if (x < stirling_start)
+      steps = (2 * x + 9) * (sums * ends + inner * outer) / (inner * outer * ends), x += stirling_start;
     const double inverse = 1 / x, series = bernoulli_series(inverse, [](double k) { return 1 / (2 * k); });
-    return std::log(x) - inverse * (0.5 + inverse * series) - steps / denominator;
+    return std::log(x) - inverse * (0.5 + inverse * series) - steps;
+  }
+  if (order == 1) {
+    if (x < stirling_start) {
+      for (int i = 0; i < stirling_start / 2; ++i) {
+        const double low = (x + i) * (x + i), high = (x + 9 - i) * (x + 9 - i);
+        steps += (low + high) / (low * high);
+      }
+      x += stirling_start;
+    }
+    const double inverse = 1 / x;
+    return steps +
+           inverse * (1 + inverse * (0.5 + inverse * bernoulli_series(inverse, [](double /*k*/) { return 1.; })));
   }
   while (x < stirling_start + 2 * (order - 1)) steps += scalar_math::whole_power(1 / x++, order + 1);
   const double inverse = 1 / x, series = bernoulli_series(inverse, [&](double k) {

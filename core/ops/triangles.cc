@@ -1,6 +1,7 @@
 // Triangular matrices: taking them, making them, and solving with them.
 
 #include <algorithm>
+#include <array>
 
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
@@ -18,11 +19,32 @@ namespace {
 
 Tensor turned(const Tensor& x) { return transpose(x, -1, -2); }
 
-Tensor triangle_of(const char* op, const Tensor& x, std::int64_t diagonal, MapOp keeps) {
-  if (x.dim() < 2) fail("{}: needs a matrix or a batch of them, got shape {}", op, x.shape());
+/// Writes `x` to `out`, with zeros beyond a diagonal.
+void keep_triangle(const Tensor& out, const Tensor& x, std::int64_t diagonal, bool is_lower) {
   const std::int64_t rows = x.size(-2), columns = x.size(-1), shift = std::clamp(diagonal, -rows - 1, columns + 1);
-  const TensorOptions here = {.device = x.device()};
-  return where(map(keeps, {arange(columns, here), unsqueeze(arange(shift, rows + shift, here), 1)}), x, false);
+  // Positions in the type that the kernel computes in, where that holds them exactly.
+  const DType wide = compute_type(x.dtype());
+  const bool fits = wide == DType::f64 || (wide == DType::f32 && rows + columns < 1 << 24);
+  const TensorOptions here = {fits ? wide : DType::i64, x.device()};
+  const Tensor column = arange(columns, here), limit = unsqueeze(arange(shift, rows + shift, here), 1);
+  const Tensor &lesser = is_lower ? column : limit, &greater = is_lower ? limit : column;
+  if (!fits) return map_into(out, MapOp::where, std::array<Operand, 3>{lesser <= greater, x, false});
+  // Several matrices share one mask, which lets the kernel take each as a single row.
+  if (x.numel() > 2 * rows * columns)
+    return map_into(out, MapOp::keep_if_le, std::array<Operand, 3>{x, lesser - greater, 0});
+  map_into(out, MapOp::keep_if_le, std::array<Operand, 3>{x, lesser, greater});
+}
+
+Tensor triangle_of(const char* op, const Tensor& x, std::int64_t diagonal, bool is_lower) {
+  if (x.dim() < 2) fail("{}: needs a matrix or a batch of them, got shape {}", op, x.shape());
+  Tensor result = empty_like(x);
+  keep_triangle(result, x, diagonal, is_lower);
+  if (!wants_grad(x)) return result;
+  record(op, result, {x}, Differentiable{[=](Backward& pass) {
+           if (pass.creates_graph()) return pass.give(0, triangle_of(op, pass.grad(), diagonal, is_lower));
+           pass.overwrite(0, [&](const Tensor& out) { keep_triangle(out, pass.grad(), diagonal, is_lower); });
+         }});
+  return result;
 }
 
 void require_square(const char* op, const Tensor& x) {
@@ -66,8 +88,8 @@ Tensor solve(const Tensor& a, const Tensor& b, bool is_upper, bool has_unit_diag
 
 }  // namespace
 
-Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle_of("tril", x, diagonal, MapOp::le); }
-Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle_of("triu", x, diagonal, MapOp::ge); }
+Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle_of("tril", x, diagonal, true); }
+Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle_of("triu", x, diagonal, false); }
 
 Tensor diag_embed(const Tensor& x) {
   if (x.dim() == 0) fail("diag_embed: needs at least one axis, got a scalar");

@@ -16,15 +16,15 @@ namespace {
 /// In f64.
 struct Concentrations {
   explicit Concentrations(const Beta& beta)
-      : a(to(beta.concentration1(), DType::f64)), b(to(beta.concentration0(), DType::f64)), total(a + b) {}
+      : a(widest(beta.concentration1())), b(widest(beta.concentration0())), total(a + b) {}
 
   /// Of the density's divisor.
   Tensor log_beta() const { return log_gamma(a) + log_gamma(b) - log_gamma(total); }
 
-  /// The mean of `first * log(x) + second * log(1 - x)`.
-  Tensor expected_logs(const Tensor& first, const Tensor& second) const {
+  /// The mean of `(a - first) * log(x) + (b - second) * log(1 - x)`.
+  Tensor expected_logs(const Operand& first, const Operand& second) const {
     const Tensor whole = polygamma(0, total);
-    return weigh(first, polygamma(0, a) - whole) + weigh(second, polygamma(0, b) - whole);
+    return weigh(a - first, polygamma(0, a) - whole) + weigh(b - second, polygamma(0, b) - whole);
   }
 
   Tensor a, b, total;
@@ -76,13 +76,13 @@ Tensor Beta::log_prob(const Tensor& value) const {
 
 Tensor Beta::entropy() const {
   const Concentrations own(*this);
-  return to(sum_over_event(own.log_beta() - own.expected_logs(own.a - 1, own.b - 1), event_dims_), alpha_.dtype());
+  return to(sum_over_event(own.log_beta() - own.expected_logs(1, 1), event_dims_), alpha_.dtype());
 }
 
 Tensor kl_divergence(const Beta& p, const Beta& q) {
   require_same_events(p.event_dims(), q.event_dims());
   const Concentrations own(p), other(q);
-  const Tensor terms = other.log_beta() - own.log_beta() + own.expected_logs(own.a - other.a, own.b - other.b);
+  const Tensor terms = other.log_beta() - own.log_beta() + own.expected_logs(other.a, other.b);
   return to(sum_over_event(terms, p.event_dims()),
             promote_types(p.concentration1().dtype(), q.concentration1().dtype()));
 }

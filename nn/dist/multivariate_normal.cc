@@ -21,12 +21,15 @@ Tensor log_determinant(const Tensor& factor) { return sum(log(diagonal(factor, 0
 
 /// The square of the Mahalanobis length of each vector.
 Tensor squared_lengths(const Tensor& factor, const Tensor& vectors) {
-  if (factor.dim() > 2)
+  const Shape batch = without_axis(vectors.shape(), vectors.dim() - 1),
+              own = axes_between(factor.shape(), 0, factor.dim() - 2);
+  if (!ends_with(batch, own))
     return sum(square(solve_triangular(factor, unsqueeze(vectors, -1), {.upper = false})), {-2, -1});
-  // With one matrix, all vectors are columns of one system.
-  const Shape batch = without_axis(vectors.shape(), vectors.dim() - 1);
-  const Tensor columns = t(reshape(vectors, {batch.numel(), factor.size(0)}));
-  return view(sum(square(solve_triangular(factor, columns, {.upper = false})), 0), batch);
+  // All vectors that share a matrix are columns of one system.
+  const std::int64_t size = factor.size(-1), samples = axes_between(batch, 0, batch.size() - own.size()).numel();
+  const Tensor columns = permute(reshape(vectors, {samples, own.numel(), size}), {1, 2, 0});
+  const Tensor solved = solve_triangular(reshape(factor, {own.numel(), size, size}), columns, {.upper = false});
+  return reshape(t(sum(square(solved), 1)), batch);
 }
 
 double half_log_two_pi(const Tensor& loc) {

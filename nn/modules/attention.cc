@@ -98,7 +98,7 @@ std::vector<Tensor> MultiheadAttention::project(const Tensor& query, const Tenso
 }
 
 std::tuple<Tensor, Tensor> MultiheadAttention::run(const Tensor& query, const Tensor& key, const Tensor& value,
-                                                   const AttentionMasks& masks) const {
+                                                   const AttentionMasks& masks, bool gives_weights) const {
   const ModuleScope scope(*this);
   std::vector<Tensor> parts = project(query, key, value);
   // From the input's layout with the heads split off to [batch, heads, length, features], and back.
@@ -111,7 +111,9 @@ std::tuple<Tensor, Tensor> MultiheadAttention::run(const Tensor& query, const Te
   TensorPair attended;
   {
     const Autocast off(DType::f32);
-    attended = attend(parts[0], parts[1], parts[2], {offsets, is_training() ? dropout_ : 0, masks.is_causal});
+    const AttentionOptions options = {offsets, is_training() ? dropout_ : 0, masks.is_causal};
+    attended = gives_weights ? attend(parts[0], parts[1], parts[2], options)
+                             : TensorPair(attend_in_blocks(parts[0], parts[1], parts[2], options), {});
   }
   const Tensor merged = permute(attended.first, is_batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3});
   return {out_proj(reshape(merged, query.shape())), attended.second};
@@ -120,7 +122,7 @@ std::tuple<Tensor, Tensor> MultiheadAttention::run(const Tensor& query, const Te
 std::tuple<Tensor, Tensor> MultiheadAttention::with_weights(const Tensor& query, const Tensor& key, const Tensor& value,
                                                             const AttentionMasks& masks,
                                                             bool average_attn_weights) const {
-  auto [output, weights] = run(query, key, value, masks);
+  auto [output, weights] = run(query, key, value, masks, true);
   if (average_attn_weights) weights = mean(weights, 1);
   return {output, query.dim() == 2 ? squeeze(weights, 0) : weights};
 }

@@ -93,6 +93,7 @@ TEST_P(Images, RandomConvolutionsMatchSumsOverSlices) {
 }
 
 TEST(CpuImages, LargeConvolutionsGoInChunks) {
+  Layer{{3, 6, 20, 15}, {4, 3, 1, 1}, {1, 1}, {0, 0}, {1, 1}, 2}.check(Device(), {DType::f64, DType::f32, DType::f16});
   // By images with some left over, and by the rows of one image.
   Layer{{7, 8, 48, 50}, {16, 8, 3, 3}, {1, 1}, {1, 1}, {1, 1}, 1}.check(
       Device(), {DType::f64, DType::f32, DType::bf16, DType::f16});
@@ -117,6 +118,9 @@ TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
           return max_pool2d(own[0], kernel, {stride, padding, dilation});
         },
         [&](const Tensors& own) { return taps(own[0], -INFINITY, dilation).max(-1).values; });
+    // With no gradient, no positions are kept.
+    EXPECT_TRUE(is_close(max_pool2d(x[0].to(device()), kernel, {stride, padding, dilation}),
+                         taps(x[0], -INFINITY, dilation).amax(-1), {0, 0}));
     check(
         [&](const Tensors& own) {
           return avg_pool2d(own[0], kernel, {stride, padding, false, true, 3});
@@ -133,6 +137,9 @@ TEST_P(Images, PoolsAtTiesNaNsAndSmallInputs) {
   EXPECT_TRUE(has_values(y, {1, NAN, -INFINITY}));
   y.backward(ones_like(y));
   EXPECT_TRUE(has_values(x.grad(), {1, 0, 1, 0, 1, 0}));
+  const Tensor many = x.detach().repeat(1, 30);
+  EXPECT_TRUE(is_close(max_pool1d(many, 2), y.repeat(1, 30)));
+  EXPECT_TRUE(has_values(adaptive_max_pool1d(many, 2), {NAN, NAN}));
   const Tensor pair = values({2, 4}).view(1, 2).detach().requires_grad_(), wider = adaptive_avg_pool1d(pair, 3);
   EXPECT_TRUE(has_values(wider, {2, 3, 4}));
   EXPECT_TRUE(has_values(grad({wider.sum()}, {pair})[0], {1.5, 1.5}));

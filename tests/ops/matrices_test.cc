@@ -54,6 +54,34 @@ TEST_P(Matrices, TrianglesAndCrossProductsKeepTheirType) {
   EXPECT_TRUE(has_values(cross(axes[0], axes[1]), {0, 0, 1}));
 }
 
+TEST(CpuMatrices, LongCausalAttentionGoesInBlocks) {
+  for (const std::int64_t keys : {200, 330}) {
+    const auto leaf = [](const Shape& shape) { return randn(shape, {.dtype = DType::f64, .requires_grad = true}); };
+    const Tensors x = {leaf({2, 300, 4}), leaf({2, keys, 4}), leaf({keys, 3}), leaf({keys})};
+    const Tensor later = triu(full({300, keys}, -INFINITY), 1);
+    const Tensor actual = scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = x[3], .is_causal = true}),
+                 expected = matmul(softmax(matmul(x[0], x[1].mT()) / 2 + x[3] + later, -1), x[2]);
+    EXPECT_TRUE(is_close(actual, expected, {0, 1e-13}));
+    const Tensors slopes = grad({square(actual).sum()}, x), right = grad({square(expected).sum()}, x);
+    for (std::size_t i = 0; i < x.size(); ++i) EXPECT_TRUE(is_close(slopes[i], right[i], {0, 1e-11})) << i;
+  }
+}
+
+TEST(CpuMatrices, LargeProductsInBf16AreTheF32ResultRounded) {
+  const auto factor = [](const Shape& shape) { return randn(shape, {.dtype = DType::bf16, .requires_grad = true}); };
+  const Tensors x = {factor({270, 300}), factor({260, 300}), factor({260})};
+  Tensors wide = placed(x, Device(), DType::f32);
+  for (Tensor& leaf : wide) leaf = leaf.detach().requires_grad_();
+  const auto result = [](const Tensors& own) { return linear(own[0], own[1], own[2]); };
+  EXPECT_TRUE(is_close(result(x), result(wide), {0x1p-8, 1e-4}));
+  // The second pass adds to the first.
+  for (int twice = 0; twice < 2; ++twice) {
+    const Tensor seed = randn({270, 260}, {.dtype = DType::bf16});
+    result(x).backward(seed), result(wide).backward(seed);
+  }
+  for (std::size_t i = 0; i < x.size(); ++i) EXPECT_TRUE(is_close(x[i].grad(), wide[i].grad(), {0x1p-8, 0.26})) << i;
+}
+
 TEST(BadMatrices, AreRefusedWithTheValues) {
   const Tensor x = ones({2, 3}), square = eye(3);
   EXPECT_REFUSED(einsum("ij,jk", x), "2 operands, but 1");

@@ -52,28 +52,47 @@ Tensor for_each_query_head(const Tensor& x, const Tensor& query) {
 }
 
 /// The mask and causality as one term for the scores, or nothing.
-Tensor score_offsets(const Tensor& scores, const AttentionOptions& options) {
+Tensor score_offsets(const Tensor& scores, const AttentionOptions& options, std::int64_t first_query) {
   Tensor offsets = options.attn_mask;
   if (offsets.defined() && offsets.dtype() == DType::boolean) offsets = where(offsets, 0.0, -INFINITY);
   if (!options.is_causal) return offsets;
   const TensorOptions here = {.device = scores.device()};
-  return where(unsqueeze(arange(scores.size(-2), here), 1) >= arange(scores.size(-1), here), or_else(offsets, 0),
-               -INFINITY);
+  return where(unsqueeze(arange(first_query, first_query + scores.size(-2), here), 1) >= arange(scores.size(-1), here),
+               or_else(offsets, 0), -INFINITY);
 }
 
 }  // namespace
 
 // Scores and their softmax are f32 for halves too, as in FlashAttention.
-TensorPair detail::attend(const Tensor& query, const Tensor& key, const Tensor& value,
-                          const AttentionOptions& options) {
+TensorPair detail::attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
+                          std::int64_t first_query) {
   const double scale = options.scale.value_or(1 / std::sqrt(std::max<double>(static_cast<double>(query.size(-1)), 1)));
   Tensor scores = matmul(widened(query) * scale, transpose(widened(key), -1, -2));
-  if (const Tensor offsets = score_offsets(scores, options); offsets.defined()) {
+  if (const Tensor offsets = score_offsets(scores, options, first_query); offsets.defined()) {
     const bool is_in_place = !wants_grad(scores, offsets) && broadcasts_to(offsets.shape(), scores.shape());
     scores = is_in_place ? scores.add_(offsets) : scores + to(offsets, scores.dtype());
   }
   const Tensor weights = to(drop_out(softmax(std::exchange(scores, {}), -1), options.dropout_p, {}), value.dtype());
   return {matmul(weights, value), weights};
+}
+
+Tensor detail::attend_in_blocks(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const AttentionOptions& options) {
+  // A block of causal queries needs only the keys up to its end, which nearly halves the work. A GPU would rather have
+  // few launches.
+  const std::int64_t block = query.device().is_cpu() ? 128 : 1024, queries = query.size(-2);
+  if (!options.is_causal || queries <= block) return attend(query, key, value, options).first;
+  const Tensor& mask = options.attn_mask;
+  AttentionOptions own = options;
+  std::vector<Tensor> results;
+  for (std::int64_t first = 0; const Tensor& part : split(query, block, -2)) {
+    const Slice rows(first, first + block), seen(0, first + block);
+    if (mask.defined())
+      own.attn_mask = expand(mask, broadcast_shapes(mask.shape(), {queries, key.size(-2)}))[{ellipsis, rows, seen}];
+    results.push_back(attend(part, slice(key, -2, seen), slice(value, -2, seen), own, first).first);
+    first += block;
+  }
+  return cat(results, -2);
 }
 
 Tensor detail::drop_out(const Tensor& x, double p, const std::optional<Generator>& generator) {
@@ -89,7 +108,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Tensor keys = options.enable_gqa ? for_each_query_head(key, query) : key,
                values = options.enable_gqa ? for_each_query_head(value, query) : value;
   check_attention(query, keys, values, options);
-  return attend(query, keys, values, options).first;
+  return attend_in_blocks(query, keys, values, options);
 }
 
 }  // namespace sheaf

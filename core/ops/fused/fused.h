@@ -53,7 +53,7 @@ Tensor likeliest_class(const Tensor& logits);
 
 /// `(x - mean) / sqrt(var + eps)`. Only `x` gets a gradient.
 Tensor standardize(const Tensor& x, const Tensor& mean, const Tensor& var, double eps);
-/// Over the last axis. The weight and the bias may be absent. Without `centres` it is RMSNorm.
+/// Over the last axis. The weight and the bias may be absent, or span further axes. Without `centres` it is RMSNorm.
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, bool centres = true);
 /// These two take [batch, channels, ...], and a weight and a bias for each channel, which may be absent.
 Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, const Tensor& bias, double eps);
@@ -67,9 +67,14 @@ void pool_moments(const Tensor& counts, const Tensor& means, const Tensor& vars,
                   const Tensor& count);
 
 /// The result of `scaled_dot_product_attention`, and its weights. It leaves an Autocast to its caller.
-TensorPair attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
+TensorPair attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
+                  std::int64_t first_query = 0);
+/// The result alone, which can be had faster.
+Tensor attend_in_blocks(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
 Tensor drop_out(const Tensor& x, double p, const std::optional<Generator>& generator);
 
+/// `x` in f64. What was expanded still is, which spares the next two from doing it again.
+Tensor widest(const Tensor& x);
 /// These work in f64, on positive numbers. The first two have gradients of any order.
 Tensor log_gamma(const Tensor& x);
 Tensor polygamma(int order, const Tensor& x);

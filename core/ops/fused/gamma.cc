@@ -16,6 +16,19 @@ Tensor run_gamma(GammaOp op, const Tensor& x, const Tensor& second = {}, int ord
   return result;
 }
 
+/// With no history, and with each expanded axis back at size 1.
+Tensor without_repeats(Tensor x) {
+  x = detach(x);
+  for (int axis = 0; axis < x.dim(); ++axis) {
+    if (x.strides()[axis] == 0 && x.size(axis) > 1) x = narrow(x, axis, 0, 1);
+  }
+  return x;
+}
+
+Tensor run_on_distinct(GammaOp op, const Tensor& x, int order) {
+  return expand(run_gamma(op, without_repeats(x), {}, order), x.shape());
+}
+
 Tensor with_slope(const char* op, const Tensor& result, const Tensor& x, int order) {
   if (!wants_grad(x)) return result;
   record(op, result, {x}, Differentiable{[order, x = Saved(x)](Backward& pass) {
@@ -26,10 +39,17 @@ Tensor with_slope(const char* op, const Tensor& result, const Tensor& x, int ord
 
 }  // namespace
 
-Tensor log_gamma(const Tensor& x) { return with_slope("lgamma", run_gamma(GammaOp::log_gamma, x), x, 0); }
+Tensor widest(const Tensor& x) {
+  if (x.dtype() == DType::f64) return x;
+  Tensor result = expand(to(without_repeats(x), DType::f64), x.shape());
+  if (wants_grad(x)) record("to", result, {x}, PassThrough());
+  return result;
+}
+
+Tensor log_gamma(const Tensor& x) { return with_slope("lgamma", run_on_distinct(GammaOp::log_gamma, x, 0), x, 0); }
 
 Tensor polygamma(int order, const Tensor& x) {
-  return with_slope("polygamma", run_gamma(GammaOp::polygamma, x, {}, order), x, order + 1);
+  return with_slope("polygamma", run_on_distinct(GammaOp::polygamma, x, order), x, order + 1);
 }
 
 Tensor log_gamma_sample(const Tensor& shapes, const std::optional<Generator>& generator) {

@@ -1,6 +1,7 @@
 // Norms over the last axis, which have a row functor and their definition for the rest; and RunningNorm's.
 
 #include "core/autograd/node.h"
+#include "core/base/axes.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/moments.h"
@@ -92,7 +93,7 @@ struct LayerNormRule {
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, bool centres) {
   const int axis = x.dim() - 1;
   const auto is_usual = [&](const Tensor& p) {
-    return !p.defined() || (p.dim() == 1 && p.size(0) == x.size(axis) && p.device() == x.device());
+    return !p.defined() || (p.dim() > 0 && ends_with(x.shape(), p.shape()) && p.device() == x.device());
   };
   if (!suits_rows(x, axis) || !is_usual(weight) || !is_usual(bias))
     return composed_layer_norm(x, weight, bias, eps, centres);

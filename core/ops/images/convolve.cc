@@ -14,11 +14,21 @@
 namespace sheaf::detail {
 namespace {
 
+/// Whether an image is its own patches, and large enough for a product of its own.
+bool is_pointwise(const Convolution& form) {
+  const auto is_plain = [](const Windows& axis) {
+    return axis.kernel == 1 && axis.stride.value == 1 && axis.padding == 0 && axis.count.value == axis.size.value;
+  };
+  return is_plain(form.rows) && is_plain(form.columns) &&
+         (form.images == 1 || (form.device.is_cpu() && form.rows.size.value * form.columns.size.value >= 256));
+}
+
 /// Runs the definition on some images, or on some of one image's rows of windows. The tensors are contiguous.
 class PatchProduct {
  public:
   PatchProduct(const Convolution& form, const ConvolutionParts& parts, const Tensor& bias)
       : form_(form),
+        is_pointwise_(is_pointwise(form)),
         input_(parts[Convolution::input]),
         output_(parts[Convolution::output]),
         matrices_(view(parts[Convolution::weight], {form.groups, form.out_channels / form.groups, -1})),
@@ -29,8 +39,8 @@ class PatchProduct {
     const std::int64_t room = form_.device.is_cpu() ? std::max<std::int64_t>(1 << 17, 2 * matrices_.numel()) : 1 << 25;
     const std::int64_t height = form_.rows.count.value,
                        each_row = form_.groups * matrices_.size(2) * form_.columns.count.value;
-    const std::int64_t images = std::max<std::int64_t>(room / each_row / height, 1),
-                       rows = std::clamp<std::int64_t>(8 * room / each_row, 1, height);
+    const std::int64_t images = is_pointwise_ ? 1 : std::max<std::int64_t>(room / each_row / height, 1),
+                       rows = is_pointwise_ ? height : std::clamp<std::int64_t>(8 * room / each_row, 1, height);
     const bool has_many = images < form_.images || rows < height;
     total_ = form_.wanted == Convolution::weight && has_many && form_.dtype != compute_type(form_.dtype)
                  ? zeros_like(matrices_, {.dtype = DType::f32})
@@ -45,7 +55,8 @@ class PatchProduct {
  private:
   void run_chunk(std::int64_t image, std::int64_t images, std::int64_t row, std::int64_t rows) const {
     const std::int64_t width = form_.columns.count.value;
-    const Tensor patches = empty({form_.groups, matrices_.size(2), images * rows * width}, input_.options());
+    const Shape shape = {form_.groups, matrices_.size(2), images * rows * width};
+    const Tensor patches = is_pointwise_ ? view(input_[image], shape) : empty(shape, input_.options());
     Patches job = {form_.device,        form_.dtype,  impl(input_).address(image * input_.strides()[0]),
                    address_of(patches), images,       form_.in_channels,
                    form_.rows,          form_.columns};
@@ -53,15 +64,15 @@ class PatchProduct {
     job.rows.padding -= row * job.rows.stride.value;
     // The products have the channels first.
     const Tensor part = transpose(narrow(narrow(output_, 0, image, images), 2, row, rows), 0, 1);
-    const bool is_in_place = form_.wanted != Convolution::output || (part.is_contiguous() && !bias_.defined());
+    const bool is_in_place = form_.wanted != Convolution::output || part.is_contiguous();
     const Tensor packed = is_in_place ? contiguous(part) : empty_like(part),
                  products = view(packed, {form_.groups, matrices_.size(1), -1});
     if (form_.wanted == Convolution::input) {
       multiply_batches_into(patches, transpose(matrices_, 1, 2), products, false);
       job.is_adjoint = true, job.accumulate = row > 0;
-      return submit(job);
+      return is_pointwise_ ? void() : submit(job);
     }
-    submit(job);
+    if (!is_pointwise_) submit(job);
     if (form_.wanted == Convolution::output) {
       multiply_batches_into(products, matrices_, patches, false);
       const Tensor to = transpose(part, 0, 1), from = transpose(packed, 0, 1);
@@ -74,6 +85,7 @@ class PatchProduct {
   }
 
   const Convolution& form_;
+  bool is_pointwise_;
   Tensor input_, output_, matrices_, bias_;
   /// The gradient of a weight that is a half, while chunks add to it.
   Tensor total_;
@@ -89,7 +101,8 @@ void work_out(Convolution form, ConvolutionParts parts, Tensor bias) {
   }
   if (bias.defined()) bias = contiguous(bias);
   form.bias = address_of(bias);
-  const bool is_direct = form.device.is_cpu() && can_convolve(form);
+  const bool is_direct =
+      form.device.is_cpu() && !(is_pointwise(form) && form.dtype == DType::f32) && can_convolve(form);
   if (!is_direct && form.device.is_cpu() && form.dtype != compute_type(form.dtype)) {
     form.dtype = DType::f32;
     for (Tensor& x : parts) x = x.is_same(result) ? empty_like(x, {.dtype = form.dtype}) : to(x, form.dtype);

@@ -36,7 +36,7 @@ class MultiheadAttention : public Module {
   /// The output alone.
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionMasks& masks = {}) const {
-    return std::get<0>(run(query, key, value, masks));
+    return std::get<0>(run(query, key, value, masks, false));
   }
   template <std::convertible_to<Tensor> Mask>
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value, const Mask& key_padding_mask) const {
@@ -56,7 +56,7 @@ class MultiheadAttention : public Module {
 
  private:
   std::tuple<Tensor, Tensor> run(const Tensor& query, const Tensor& key, const Tensor& value,
-                                 const AttentionMasks& masks) const;
+                                 const AttentionMasks& masks, bool gives_weights) const;
   std::vector<Tensor> project(const Tensor& query, const Tensor& key, const Tensor& value) const;
 
   std::int64_t heads_;
