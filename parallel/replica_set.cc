@@ -105,7 +105,7 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
   running_moments_.clear();
   for (const nn::RunningNorm* norm :
        module != nullptr ? RunningNormAccess::all_under(*module) : std::vector<const nn::RunningNorm*>())
-    running_moments_.push_back({norm->mean, norm->var, norm->count});
+    running_moments_.push_back(RunningNormAccess::whole(*norm));
   std::vector<Tensor> sources;
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& tensor : tensors) {

@@ -197,7 +197,9 @@ bool sheaf::detail::can_convolve(const Convolution& job) {
   if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16_instructions())))
     return false;
   for (const Windows* axis : {&job.rows, &job.columns}) {
-    if (padding_after(*axis) <= -axis->stride.value) return false;
+    // oneDNN adds these up in 32 bits.
+    const bool is_far = std::max({axis->stride.value, axis->padding, axis->dilation}) > 1 << 20;
+    if (is_far || padding_after(*axis) <= -axis->stride.value) return false;
   }
   const std::int64_t size = images_in_chunk(job);
   return call_onednn(job.name(), [&] {

@@ -87,7 +87,9 @@ void pool_plane(const Pooling& job, const Windows::Span* spans, std::int64_t pla
   if (!job.is_adjoint) {
     if (!job.is_max)
       return for_each_window(job, spans, plane, [&](const auto&... at) { pool_mean(job, pixels, at...); });
-    if (job.positions.data == nullptr && job.columns.kernel > 0 && job.columns.count.value >= 8)
+    // A kernel that is larger than the image has taps that meet nothing.
+    if (job.positions.data == nullptr && job.columns.kernel > 0 && job.columns.count.value >= 8 &&
+        job.rows.kernel * job.columns.kernel <= area)
       return pool_largest_by_taps(job, pixels, job.pooled.as<T>() + plane * windows);
     if (area > 64 * windows)
       return for_each_window(job, spans, plane, [&](const auto&... at) { pool_largest<true>(job, pixels, at...); });

@@ -3,6 +3,7 @@
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
+#include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/ops/subscript.h"
@@ -139,7 +140,8 @@ Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& sou
 }
 
 Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
-  return scatter_in_place("scatter_add", IndexMode::add, clone(x), dim, index, source);
+  const Tensor start = is_autocasting() ? to(x, promote_types(x.dtype(), source.dtype())) : x;
+  return scatter_in_place("scatter_add", IndexMode::add, clone(start), dim, index, source);
 }
 
 Tensor Tensor::scatter_(int dim, const Tensor& index, const Operand& source) const {

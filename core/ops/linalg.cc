@@ -199,7 +199,10 @@ Tensor mm(const Tensor& a, const Tensor& b) {
 
 Tensor dot(const Tensor& a, const Tensor& b) {
   if (a.dim() != 1 || b.dim() != 1) fail("dot: needs two vectors, got {} and {}; use matmul", a.shape(), b.shape());
-  return matmul(a, b);
+  if (!is_autocasting()) return matmul(a, b);
+  const Autocast off(DType::f32);
+  const DType widest = promote_types(a.dtype(), b.dtype());
+  return matmul(to(a, widest), to(b, widest));
 }
 
 Tensor bmm(const Tensor& a, const Tensor& b) {

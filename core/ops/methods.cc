@@ -122,6 +122,7 @@ SHEAF_METHOD(Tensor, softmax, (int dim), sheaf::softmax(self(), dim))
 SHEAF_METHOD(Tensor, log_softmax, (int dim), sheaf::log_softmax(self(), dim))
 SHEAF_METHOD(Tensor, cumsum, (int dim), sheaf::cumsum(self(), dim))
 SHEAF_METHOD(Tensor, cumprod, (int dim), sheaf::cumprod(self(), dim))
+SHEAF_METHOD(bool, equal, (const Tensor& other), sheaf::equal(self(), other))
 
 SHEAF_METHOD(Tensor, clamp_, (const Operand& min, const Operand& max),
              map_in_place("clamp_", MapOp::clamp, {self(), min, max}))

@@ -77,8 +77,8 @@ Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_val
     if (dtype == DType::boolean && x.dtype() != dtype) fail("gae: {} must be bool, got {}", name, x.dtype());
     return contiguous(to(x, dtype));
   };
-  const DType dtype = value.dtype();
-  const Tensor inputs[] = {prepared("reward", reward, dtype), contiguous(value),
+  const DType dtype = raised(value.dtype());
+  const Tensor inputs[] = {prepared("reward", reward, dtype), prepared("value", value, dtype),
                            prepared("next_value", next_value, dtype), prepared("done", done, DType::boolean),
                            prepared("terminated", terminated, DType::boolean)};
   // With [environments, time], the default would quietly run along the environments.
@@ -87,7 +87,7 @@ Advantages gae(const Tensor& reward, const Tensor& value, const Tensor& next_val
   const Shape lines =
       lines_along(value.shape(), wrap_dim("gae", options.time_dim.value_or(value.dim() == 1 ? 0 : -2), value.dim()));
 
-  Advantages results = {empty_like(value), empty_like(value)};
+  Advantages results = {empty_like(inputs[1]), empty_like(inputs[1])};
   if (value.numel() == 0) return results;
   submit(Gae{value.device(), dtype, address_of(inputs[0]), address_of(inputs[1]), address_of(inputs[2]),
              address_of(inputs[3]), address_of(inputs[4]), address_of(results.advantage),

@@ -36,7 +36,7 @@ struct Signature {
     if constexpr (requires { job.compute; }) layout.push_back(std::int64_t(job.compute));
     if constexpr (requires { job.inner; }) layout.insert(layout.end(), {job.length, job.inner});
     if constexpr (requires { job.numbers; }) numbers.insert(numbers.end(), job.numbers.begin(), job.numbers.end());
-    if constexpr (requires { job.divisor; }) numbers.push_back(job.divisor);
+    if constexpr (requires { job.divisor; }) numbers.push_back(static_cast<double>(job.divisor));
     if constexpr (requires { job.limit; }) numbers.push_back(job.limit);
     if constexpr (requires { job.last; }) add_integers({job.first, job.last});
     if constexpr (requires { job.descending; }) add_integers({job.rows, job.descending});
@@ -45,8 +45,18 @@ struct Signature {
     if constexpr (requires { job.root; }) add_integers({job.root, static_cast<std::int64_t>(job.op)});
     if constexpr (requires { job.allows_tf32; }) layout.push_back(job.allows_tf32);
     if constexpr (requires { job.gamma; }) numbers.insert(numbers.end(), {job.gamma, job.lambda});
+    if constexpr (requires { job.rows.kernel; }) add_windows(job);
+    if constexpr (requires { job.counts_padding; }) add_integers({job.counts_padding});
+    if constexpr (requires { job.groups; }) add_integers({job.groups});
+    if constexpr (requires { job.mode; }) add_integers({static_cast<std::int64_t>(job.mode)});
+    if constexpr (requires { job.is_upper; }) add_integers({job.is_upper, job.has_unit_diagonal});
+    if constexpr (requires { job.order; }) add_integers({job.order});
     if constexpr (requires { job.rule; }) add_rule(job.rule);
   }
+  void add_windows(const auto& job) {
+    for (const Windows& axis : {job.rows, job.columns}) std::ranges::copy(axis.settings(), std::back_inserter(layout));
+  }
+
   void add_immediates(const Loop& loop) {
     for (const LoopOperand& x : std::span(loop.operands, loop.operands + loop.count)) {
       if (x.data == nullptr) numbers.push_back(x.real), integers.push_back(x.integer);

@@ -97,7 +97,7 @@ bool Value::operator==(const Value& other) const {
   const auto equals_other = [&]<class T>(const T& mine) -> bool {
     const T& theirs = *other.get_if<T>();
     if constexpr (std::same_as<T, Tensor>) {
-      return equal(mine, theirs.detach().to(mine.device()));
+      return sheaf::equal(mine, theirs.detach().to(mine.device()));
     } else if constexpr (std::same_as<T, TensorDict>) {
       return mine.batch_size() == theirs.batch_size() && ValueAccess::entries(mine) == ValueAccess::entries(theirs);
     } else {

@@ -10,17 +10,25 @@ namespace sheaf::dist {
 
 using namespace detail;
 
-Bernoulli::Bernoulli(const Tensor& logits, Options options)
+namespace {
+
+Tensor log_odds(const Tensor& probs) {
+  require_floating_point("Bernoulli", probs.dtype());
+  const double margin = probs.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
+  const Tensor inside = where(abs(probs - 0.5) <= 0.5, clamp(widened(probs), margin, 1 - margin), NAN);
+  return to(log(inside) - log1p(-inside), raised(probs.dtype()));
+}
+
+}  // namespace
+
+Bernoulli::Bernoulli(Options options, const Tensor& logits)
     : logits_(raised(logits)), event_dims_(checked_event_dims("Bernoulli", options.event_dims, logits.shape())) {
   require_floating_point("Bernoulli", logits.dtype());
 }
 
-Bernoulli Bernoulli::from_probs(const Tensor& probs, Options options) {
-  require_floating_point("Bernoulli", probs.dtype());
-  const double margin = probs.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
-  const Tensor inside = clamp(widened(probs), margin, 1 - margin);
-  return Bernoulli(to(log(inside) - log1p(-inside), raised(probs.dtype())), options);
-}
+Bernoulli::Bernoulli(const Tensor& probs, Options options) : Bernoulli(options, log_odds(probs)) {}
+
+Bernoulli Bernoulli::from_logits(const Tensor& logits, Options options) { return {options, logits}; }
 
 Tensor Bernoulli::probs() const { return sigmoid(logits_); }
 

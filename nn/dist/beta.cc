@@ -33,6 +33,10 @@ struct Concentrations {
 }  // namespace
 
 Beta::Beta(const Operand& concentration1, const Operand& concentration0, Options options) {
+  for (const Operand* x : {&concentration1, &concentration0}) {
+    if (x->tensor() == nullptr && !(x->number().as<double>() > 0))
+      fail("Beta: a concentration must be positive, got {}", x->number().as<double>());
+  }
   std::tie(alpha_, beta_) =
       broadcast_pair("Beta", {"concentration1", "concentration0"}, concentration1, concentration0);
   event_dims_ = checked_event_dims("Beta", options.event_dims, alpha_.shape());

@@ -62,8 +62,10 @@ Tensor Conv::operator()(const Tensor& x) const {
   if (output_padding_)
     return (axes_ == 1 ? conv_transpose1d : conv_transpose2d)(x, weight, bias,
                                                               {stride, padding, *output_padding_, groups, dilation});
-  const auto convolve = axes_ == 1 ? conv1d : conv2d;
-  if (mode == "zeros") return convolve(x, weight, bias, {stride, padding, dilation, groups});
+  const auto convolve = [&](const Tensor& image, const ConvOptions& chosen) {
+    return axes_ == 1 ? conv1d(image, weight, bias, chosen) : conv2d(image, weight, bias, chosen);
+  };
+  if (mode == "zeros") return convolve(x, {stride, padding, dilation, groups});
   const ImageCall call = {name(), axes_};
   std::vector<std::int64_t> amounts;
   for (int axis = 1; axis >= 2 - axes_; --axis) {
@@ -72,7 +74,7 @@ Tensor Conv::operator()(const Tensor& x) const {
                                   : 2 * call.pair_of("padding", padding, 0)[axis];
     amounts.insert(amounts.end(), {both / 2, both - both / 2});
   }
-  return convolve(pad(x, amounts, {.mode = mode}), weight, bias, {stride, 0, dilation, groups});
+  return convolve(pad(x, amounts, {.mode = mode}), {stride, 0, dilation, groups});
 }
 
 void Conv::members(nn::Members& member) {

@@ -33,8 +33,10 @@ struct RunningMoments {
 struct RunningNormAccess {
   /// Those under `module`, each once.
   static std::vector<const nn::RunningNorm*> all_under(const nn::Module& module);
-  /// The statistics of what `update` has seen since their count was last set to 0. It keeps them from the first call
-  /// on.
+  static RunningMoments whole(const nn::RunningNorm& norm);
+  /// Says that all ranks have these statistics. From the first call on, `update` also keeps the `unshared` ones.
+  static void mark_shared(const nn::RunningNorm& norm);
+  /// The statistics of what `update` has seen since then, or since anything else changed the whole.
   static const RunningMoments& unshared(const nn::RunningNorm& norm);
 };
 

@@ -15,6 +15,8 @@ using namespace detail;
 struct nn::RunningNorm::Unshared {
   std::atomic<bool> is_kept = false;
   RunningMoments moments;
+  /// The statistics as the last update or pooling left them.
+  Tensor left;
 };
 
 Tensor RunningMoments::as_row() const { return cat({view(to(count, DType::f64), {1}), flatten(mean), flatten(var)}); }
@@ -35,12 +37,27 @@ std::vector<const nn::RunningNorm*> RunningNormAccess::all_under(const nn::Modul
   return found;
 }
 
-const RunningMoments& RunningNormAccess::unshared(const nn::RunningNorm& norm) {
-  RunningMoments& moments = norm.unshared_->moments;
-  if (!norm.unshared_->is_kept.exchange(true))
+RunningMoments RunningNormAccess::whole(const nn::RunningNorm& norm) { return {norm.mean, norm.var, norm.count}; }
+
+void RunningNormAccess::mark_shared(const nn::RunningNorm& norm) {
+  auto& [is_kept, moments, left] = *norm.unshared_;
+  if (!is_kept.exchange(true) || left.device() != norm.mean.device()) {
     moments = {zeros_like(norm.mean), zeros_like(norm.var), zeros_like(norm.count)};
+    left = whole(norm).as_row();
+  }
+  moments.count.zero_();
+  left.copy_(whole(norm).as_row());
+}
+
+const RunningMoments& RunningNormAccess::unshared(const nn::RunningNorm& norm) {
+  if (!norm.unshared_->is_kept) mark_shared(norm);
+  auto& [is_kept, moments, left] = *norm.unshared_;
   // They follow the module to another device.
-  for (Tensor* part : {&moments.mean, &moments.var, &moments.count}) *part = to(*part, norm.mean.device());
+  if (left.device() != norm.mean.device()) {
+    for (Tensor* part : {&moments.mean, &moments.var, &moments.count, &left}) *part = to(*part, norm.mean.device());
+  }
+  // Statistics that were loaded or reset no longer hold those samples. The device decides, so that replays do too.
+  moments.count *= all(whole(norm).as_row() == left);
   return moments;
 }
 
@@ -77,12 +94,15 @@ void RunningNorm::update(const Tensor& x) const {
   if (var.shape() != mean.shape() || count.dim() > 0)
     fail("RunningNorm: mean, var and count have the shapes {}, {} and {}", mean.shape(), var.shape(), count.shape());
   const Tensor batch = reshape(x, with_axis(mean.shape(), 0, -1));
-  merge_moments(batch, mean, var, count);
   if (first_observer() != nullptr)
     notify(&Observer::on_flag, std::shared_ptr<const std::atomic<bool>>(unshared_, &unshared_->is_kept));
-  if (!unshared_->is_kept) return;
+  // DataParallel's other replicas have copies of the statistics alone.
+  if (!unshared_->is_kept || (thread_context.replica != nullptr && unshared_->left.device() != mean.device()))
+    return merge_moments(batch, mean, var, count);
   const RunningMoments& own = RunningNormAccess::unshared(*this);
   merge_moments(batch, own.mean, own.var, own.count);
+  merge_moments(batch, mean, var, count);
+  unshared_->left.copy_(RunningNormAccess::whole(*this).as_row());
 }
 
 void RunningNorm::members(Members& member) {

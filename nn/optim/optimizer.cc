@@ -14,7 +14,7 @@ namespace sheaf::optim {
 
 using namespace detail;
 
-Parameters::Parameters(std::initializer_list<Part> parts) {
+Parameters::Parameters(Parts parts) {
   for (const Part& part : parts) insert(end(), part.tensors.begin(), part.tensors.end());
 }
 

@@ -77,13 +77,14 @@ void LRScheduler::step() {
   const Curve& curve =
       *std::find_if(curves_.rbegin(), curves_.rend(), [&](const Curve& x) { return x.start <= steps_ + 1; });
   const std::int64_t steps = steps_ + 1 - curve.start;
-  const double factor = curve.factor(steps), before = curve.chains && steps > 0 ? curve.factor(steps - 1) : 0;
+  const bool chains = curve.chains && steps > 0;
+  const double factor = curve.factor(steps), before = chains ? curve.factor(steps - 1) : 0;
   std::vector<double> rates;
   for (const double first : first_rates_) {
     const double now = optimizer_->lr(rates.size()) - curve.floor, span = first - curve.floor;
     // A rate that nothing else has changed comes from the formula, and so gathers no rounding.
-    const bool is_own = before == 0 || now + curve.floor == curve.floor + span * before;
-    rates.push_back(curve.floor + (is_own ? span * factor : now * (factor / before)));
+    const bool is_own = !chains || (before == 0 && factor != 0) || now + curve.floor == curve.floor + span * before;
+    rates.push_back(curve.floor + (is_own ? span * factor : factor == before ? now : now * (factor / before)));
   }
   set_rates(std::move(rates));
   ++steps_;
@@ -166,6 +167,9 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, PlateauOptions option
     fail(R"({}: threshold_mode must be rel or abs, got "{}")", op, options_.threshold_mode);
   within(op, "factor", options_.factor, 0, 1);
   within(op, "patience", options_.patience, 0);
+  within(op, "threshold", options_.threshold, 0);
+  within(op, "cooldown", options_.cooldown, 0);
+  within(op, "eps", options_.eps, 0);
   within(op, "min_lr", options_.min_lr, 0);
 }
 

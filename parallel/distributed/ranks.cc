@@ -73,8 +73,8 @@ void take_first_ranks(World& world, const std::vector<Tensor>& tensors) {
 /// Gives every rank the statistics of rank 0, together with what each other rank has seen since they last were equal.
 void pool_over_ranks(World& world, const nn::RunningNorm& norm) {
   const NoGrad no_grad;
-  const RunningMoments own = {norm.mean, norm.var, norm.count}, &unshared = RunningNormAccess::unshared(norm);
-  const Tensor rows = stack({own.as_row(), unshared.as_row()});
+  const RunningMoments own = RunningNormAccess::whole(norm);
+  const Tensor rows = stack({own.as_row(), RunningNormAccess::unshared(norm).as_row()});
   const Tensor all = zeros(with_axis(rows.shape(), 0, world.size()), rows.options());
   all[world.rank()].copy_(rows);
   world.start_all_reduce(all, parallel::ReduceOp::sum);
@@ -83,7 +83,7 @@ void pool_over_ranks(World& world, const nn::RunningNorm& norm) {
   // A program that gives all ranks the same data has shared it already.
   select(news, 1, 0) *= any(wholes != first, 1);
   own.pool(cat({first, news}));
-  unshared.count.zero_();
+  RunningNormAccess::mark_shared(norm);
 }
 
 /// Pools the RunningNorms that have a buffer among `changed`, and returns the other buffers.
@@ -171,6 +171,13 @@ struct Ranks::State {
     }
     return changed;
   }
+
+  void share(const nn::Module& module, const std::vector<Tensor>& changed) {
+    if (changed.empty()) return;
+    World& world = WorldAccess::world_of(group);
+    take_first_ranks(world, pool_running_norms(world, module, changed));
+    versions = versions_of(module.buffers());
+  }
 };
 
 Ranks::Ranks(const parallel::ProcessGroup& group, const parallel::DistributedOptions& options)
@@ -185,9 +192,15 @@ void Ranks::align(const nn::Module& module) const {
   state_->agree_on(module, "DistributedDataParallel's constructor");
   take_first_ranks(world, module.parameters());
   take_first_ranks(world, module.buffers());
-  for (const nn::RunningNorm* norm : RunningNormAccess::all_under(module))
-    RunningNormAccess::unshared(*norm).count.zero_();
+  for (const nn::RunningNorm* norm : RunningNormAccess::all_under(module)) RunningNormAccess::mark_shared(*norm);
   state_->versions = versions_of(module.buffers());
+}
+
+void Ranks::sync_buffers(const nn::Module& module) const {
+  World& world = WorldAccess::world_of(state_->group);
+  if (world.size() == 1) return;
+  const auto lock = world.enter(op);
+  state_->share(module, state_->agree_on(module, fmt::format("sync_buffers of module {}", state_->number)));
 }
 
 Value Ranks::run(const nn::Module& module, const Value& input, const std::function<Value(const Value&)>& body) const {
@@ -197,10 +210,7 @@ Value Ranks::run(const nn::Module& module, const Value& input, const std::functi
   const std::vector<Tensor> changed =
       state_->agree_on(module, fmt::format("DistributedDataParallel's forward pass of module {}", state_->number));
   const std::uint64_t call = world.next_number();
-  if (!changed.empty() && state_->options.broadcast_buffers) {
-    take_first_ranks(world, pool_running_norms(world, module, changed));
-    state_->versions = versions_of(module.buffers());
-  }
+  if (state_->options.broadcast_buffers) state_->share(module, changed);
 
   // The weight is known only after the roll call, and the backward pass needs it later still.
   const auto weight = std::make_shared<double>();

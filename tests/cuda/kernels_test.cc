@@ -396,6 +396,8 @@ const std::function<Tensor(const Tensors&)> row_ops[] = {
     [](auto& in) { return logsumexp(in[0], -1); },
     [](auto& in) { return in[0].std(-1, {.correction = 0}); },
     [](auto& in) { return layer_norm(in[0], in[1], in[1], 1e-5); },
+    [](auto& in) { return layer_norm(in[0], in[1], {}, 1e-5, false); },
+    [](auto& in) { return group_norm(in[0].unsqueeze(0), 1, in[0].select(1, 0).detach(), {}, 1e-5).squeeze(0); },
     [](auto& in) { return nn::cross_entropy(in[0], in[2], {nn::Reduction::none}); },
     [](auto& in) { return dist::Categorical(in[0]).sample_with_log_prob({.noise = (in[2] % 7 + 0.37) / 7}).log_prob; },
 };
@@ -418,6 +420,17 @@ TEST_F(Kernels, RowsOfEveryLength) {
       }
     }
   }
+}
+
+// Only an image of many millions of elements is cut into rows by itself.
+TEST_F(Kernels, PatchesOfSomeRowsAddToAnImage) {
+  const Windows rows = {Divisor(9), Divisor(2), Divisor(2), 3, -3, 1};
+  const Windows columns = {Divisor(4), Divisor(3), Divisor(1), 2, 0, 1};
+  EXPECT_TRUE(agree({numbers({1, 2, 9, 4}, f32), numbers({2, 3, 2, 1, 2, 3}, f32)}, rounding_of(f32), [&](auto& in) {
+    const Tensor image = in[0].clone();
+    submit(Patches{image.device(), f32, address_of(image), address_of(in[1]), 1, 2, rows, columns, true, true});
+    return image;
+  }));
 }
 
 TEST_F(Kernels, ListsOverTablesOfEverySize) {

@@ -134,16 +134,20 @@ TEST_P(Distributions, BetasGammaFunctionsAreExact) {
 }
 
 TEST_P(Distributions, BernoulliTakesChancesAndCertainty) {
-  const dist::Bernoulli coin = dist::Bernoulli::from_probs(values({0.25, 0.75}));
+  const dist::Bernoulli coin(values({0.25, 0.75}));
   EXPECT_TRUE(has_values(coin.greedy(), {0, 1}));
   EXPECT_TRUE(has_values(coin.sample({.sample_shape = {2000}}).mean(0), {0.25, 0.75}, {0, 0.04}));
-  const dist::Bernoulli sure(values({-INFINITY, INFINITY}));
+  EXPECT_TRUE(has_values(dist::Bernoulli(values({2, -1})).entropy(), {NAN, NAN}));
+  EXPECT_REFUSED(dist::Beta(-1, 2), "positive", "got -1");
+  const dist::Bernoulli sure = dist::Bernoulli::from_logits(values({-INFINITY, INFINITY}));
   EXPECT_TRUE(has_values(sure.sample_with_log_prob().log_prob, {0, 0}));
   EXPECT_TRUE(has_values(sure.entropy(), {0, 0}));
   EXPECT_TRUE(has_values(kl_divergence(sure, sure), {0, 0}));
   EXPECT_TRUE(has_values(kl_divergence(sure, coin), {-std::log(0.75), -std::log(0.75)}));
   const nn::ProbabilisticTensorDictModule<dist::Bernoulli> keyed({"probs"}, "action");
   EXPECT_TRUE(has_values(keyed.get_dist(TensorDict({{"probs", values({0.25})}})).probs(), {0.25}));
+  const nn::ProbabilisticTensorDictModule<dist::Bernoulli> by_logits({"logits"}, "action");
+  EXPECT_TRUE(has_values(by_logits.get_dist(TensorDict({{"logits", values({0})}})).probs(), {0.5}));
 }
 
 TEST_P(Distributions, AMultivariateNormalHasItsCovariance) {

@@ -227,6 +227,15 @@ TEST(Spellings, DoWhatTheyDoInPyTorch) {
   EXPECT_EQ(network(x).view(2, -1).argmax(1).shape(), Shape{2});
   network(x).tanh().mean().backward();
   EXPECT_TRUE(network.parameters()[0].grad().defined());
+  EXPECT_TRUE(has_values((x - 2).sign_(), {-1, 1, 1, 0}));
+  const Tensor image = ones({1, 1, 8, 8});
+  EXPECT_EQ(nn::MaxPool2d(2, 1)(nn::Conv2d(1, 3, 3, 2, 1)(image)).shape(), (Shape{1, 3, 3, 3}));
+  EXPECT_TRUE(pad(x, {1, 0}, "replicate").equal(pad(x, {1, 0}, {"replicate"})));
+  EXPECT_EQ(nn::RMSNorm({4}).weight.shape(), Shape{4});
+  const nn::Linear other(1, 1);
+  EXPECT_EQ(optim::Adam({network.parameters()}).num_groups(), 1);
+  EXPECT_TRUE(is_close(nn::clip_grad_norm_({other.parameters(), network.parameters()}, 1e9),
+                       nn::clip_grad_norm_({network.parameters()}, 1e9)));
   EXPECT_REFUSED(network(x)[0], "Tensor(value)");
   EXPECT_REFUSED(Value(Tuple::of(x)).sum(), "a Tuple", "a Tensor");
 }

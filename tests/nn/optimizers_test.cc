@@ -146,6 +146,15 @@ TEST_F(Schedules, GivePyTorchsRatesAndResume) {
   });
 }
 
+TEST_F(Schedules, ThatHaveEndedLeaveARateAlone) {
+  SGD optimizer = two_groups();
+  LinearLR schedule(optimizer, {1, 0, 2});
+  schedule.step(), schedule.step();
+  optimizer.set_lr(0.5);
+  schedule.step();
+  EXPECT_EQ(optimizer.lr(), 0.5);
+}
+
 TEST_F(Schedules, RefuseBadOptionsAndChangeNoRate) {
   SGD optimizer = two_groups(), other = two_groups();
   EXPECT_REFUSED(StepLR(optimizer, 0), "step_size", "got 0");
@@ -154,6 +163,7 @@ TEST_F(Schedules, RefuseBadOptionsAndChangeNoRate) {
   EXPECT_REFUSED(SequentialLR(optimizer, {StepLR(other, 1)}, {}), "another optimizer");
   EXPECT_REFUSED(SequentialLR(optimizer, {StepLR(optimizer, 1)}, {3}), "one fewer", "[3]");
   EXPECT_REFUSED(ReduceLROnPlateau(optimizer, {.mode = "up"}), "min or max");
+  EXPECT_REFUSED(ReduceLROnPlateau(optimizer, {.cooldown = -3}), "cooldown", "got -3");
   StepLR schedule(optimizer, 1);
   optimizer.add_param_group({ones({1})}, {});
   EXPECT_REFUSED(schedule.step(), "2 groups", "has 3");

@@ -37,6 +37,10 @@ TEST_P(Autocasts, ChooseEachOpsType) {
                        half.clone().exp_()};
   for (std::size_t i = 0; i < low.size(); ++i) EXPECT_EQ(low[i].dtype(), DType::bf16) << i;
   const Tensors wide = {exp(half),
+                        dot(w[0], w[1]),
+                        dot(half[0][0], w[1]),
+                        scatter_add(half, 0, (x > 2).to(DType::i64), x),
+                        gae(x, half, half, x > 2, x > 2, {.time_dim = 0}).advantage,
                         log(half),
                         softplus(half),
                         pow(half, 2),

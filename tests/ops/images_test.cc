@@ -187,5 +187,12 @@ TEST(BadImages, AreRefusedWithTheValues) {
   EXPECT_REFUSED(nn::ZeroPad2d({1, 2}), "one amount or 4");
 }
 
+TEST(HostImages, WindowsMayBeFarLargerThanTheImage) {
+  constexpr std::int64_t far = 1 << 30;
+  EXPECT_EQ(max_pool2d(ones({1, 9, 9}), far, {.stride = 1, .padding = far / 2}).sum().item<int>(), 100);
+  const Tensor y = conv2d(ones({4, 32, 8, 8}), ones({32, 32, 3, 3}), {}, {.stride = far, .padding = far});
+  EXPECT_TRUE(has_values(y[{0, 0}], {0, 0, 0, 0, 288, 0, 0, 0, 0}));
+}
+
 }  // namespace
 }  // namespace sheaf::test

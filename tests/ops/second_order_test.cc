@@ -92,9 +92,10 @@ TEST_P(SecondOrder, IsRightWhereAFormulaHasAKink) {
   EXPECT_TRUE(has_values(curvature([](const Tensor& x) { return logaddexp(x, zeros_like(x)); }), {0.25}));
   EXPECT_TRUE(has_values(curvature([](const Tensor& x) { return lerp(0, x, x); }), {2}));
   EXPECT_TRUE(has_values(curvature([](const Tensor& x) { return norm(x); }), {0}));
-  EXPECT_TRUE(has_values(curvature([](const Tensor& x) { return dist::Bernoulli(x).entropy(); }), {-0.25}));
   EXPECT_TRUE(
-      has_values(curvature([](const Tensor& x) { return dist::Bernoulli(x).log_prob(ones_like(x)); }), {-0.25}));
+      has_values(curvature([](const Tensor& x) { return dist::Bernoulli::from_logits(x).entropy(); }), {-0.25}));
+  EXPECT_TRUE(has_values(
+      curvature([](const Tensor& x) { return dist::Bernoulli::from_logits(x).log_prob(ones_like(x)); }), {-0.25}));
 }
 
 TEST_P(SecondOrder, MasksGiveNoNaN) {

@@ -276,18 +276,26 @@ void running_norms_are_pooled(const ProcessGroup& group) {
   const nn::Sequential network{[&](const Tensor& x) { return updates ? norm.update(x) : void(), x; }, norm,
                                nn::Linear(2, 1, {.device = group.device()})};
   const DistributedDataParallel shared(network, group);
-  // Before the call, with the same data on all ranks, inside the call, and after loading a state.
-  for (int round = 0; round < 4; ++round) {
+  // Before the call, with the same data on all ranks, inside the call, after loading a state over an update, and
+  // with no call.
+  for (int round = 0; round < 5; ++round) {
     const Tensor own = batch_of(round == 1 ? 0 : group.rank(), round);
-    if (round == 3) norm.load_state_dict(whole.state_dict());
+    if (round == 3) norm.update(own + 100), norm.load_state_dict(whole.state_dict());
     if (updates = round == 2; !updates) norm.update(own);
-    shared(own).sum().backward();
+    round == 4 ? shared.sync_buffers() : shared(own).sum().backward();
     for (int rank = 0; rank < (round == 1 ? 1 : group.size()); ++rank) whole.update(batch_of(rank, round));
     for (const auto& [key, part] : norm.state_dict().items()) {
       EXPECT_TRUE(is_close(part, whole.state_dict()[key], {1e-12, 1e-12})) << key << " in round " << round;
       EXPECT_TRUE(equal(part, group.broadcast(part, 0))) << key << " in round " << round;
     }
   }
+  if (group.device().is_cuda()) return;
+  // DataParallel can still update it.
+  const parallel::DataParallel replicas(nn::Sequential{[&](const Tensor& x) { return norm.update(x), x; }, norm},
+                                        {group.device(), "cpu:7"});
+  replicas(batch_of(3, 0));
+  whole.update(batch_of(3, 0));
+  EXPECT_TRUE(is_close(norm.var, whole.var, {1e-12, 1e-12}));
 }
 
 void a_failure_reaches_every_rank(const ProcessGroup& group) {

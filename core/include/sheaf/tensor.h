@@ -102,6 +102,7 @@ class Tensor : public detail::methods::Methods<Tensor> {
     read_item(dtype_of<T>, &value);
     return value;
   }
+  void item() const = delete;  // Name the type: x.item<float>().
   /// All elements in row-major order, converted to `T`. Waits for the device.
   template <Element T>
   std::vector<T> to_vector() const {

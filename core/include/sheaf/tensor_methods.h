@@ -24,7 +24,7 @@
   X(clamp_max) X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(logical_and) X(logical_or) X(logical_xor)
 /// These have a form in place, such as `abs_()` and `add_(other)`.
 #define SHEAF_UNARY_WRITES(X)                                                                                         \
-  X(neg) X(abs) X(exp) X(log) X(sqrt) X(tanh) X(sigmoid) X(relu)
+  X(neg) X(abs) X(sign) X(exp) X(log) X(sqrt) X(tanh) X(sigmoid) X(relu)
 #define SHEAF_BINARY_WRITES(X)                                                                                        \
   X(add) X(sub) X(mul) X(div) X(pow) X(clamp_min) X(clamp_max)
 // clang-format on
@@ -186,6 +186,7 @@ class Methods {
   Tensor log_softmax(int dim) const;
   Tensor cumsum(int dim) const;
   Tensor cumprod(int dim) const;
+  bool equal(const Tensor& other) const;
 
   // In place. Each returns this tensor. Arguments broadcast to its shape and may overlap it.
 
@@ -232,6 +233,20 @@ class Methods {
   void normal_(auto...) const = delete;  // Write nn::init::normal_(x, mean, std).
   void new_zeros(const Shape&) const = delete;  // Write zeros(shape, x.options()).
   void new_ones(const Shape&) const = delete;  // Write ones(shape, x.options()).
+  void new_full(const Shape&, Scalar) const = delete;  // Write full(shape, value, x.options()).
+  void add_(const Operand&, Scalar) const = delete;  // Write x.add_(alpha * other).
+  void addcmul_(auto...) const = delete;  // Write x.add_(value * a * b).
+  void addcdiv_(auto...) const = delete;  // Write x.add_(value * a / b).
+  void squeeze_(auto...) const = delete;  // Write x = x.squeeze(dim).
+  void unsqueeze_(int) const = delete;  // Write x = x.unsqueeze(dim).
+  void movedim(int, int) const = delete;  // Write x.permute(axes).
+  void masked_select(const Tensor&) const = delete;  // Write x[mask].
+  void median(auto...) const = delete;  // Write x.quantile(0.5, dim, {.interpolation = "lower"}).
+  void repeat_interleave(std::int64_t) const = delete;  // Write x.flatten().repeat_interleave(repeats, 0).
+  void sort(int, std::same_as<bool> auto) const = delete;  // Write x.sort(dim, {.descending = true}).
+  void topk(std::int64_t, int, std::same_as<bool> auto) const = delete;  // Write {.largest = false}.
+  void var(const Dims&, std::same_as<bool> auto, auto...) const = delete;  // Write {.correction = 0, .keepdim = true}.
+  void std(const Dims&, std::same_as<bool> auto, auto...) const = delete;  // Write {.correction = 0, .keepdim = true}.
   // clang-format on
 
  private:

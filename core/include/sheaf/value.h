@@ -104,7 +104,9 @@ class Value : public detail::methods::Methods<Value> {
   DType dtype() const { return tensor().dtype(); }
   Device device() const { return tensor().device(); }
   TensorOptions options() const { return tensor().options(); }
+  bool is_contiguous() const { return tensor().is_contiguous(); }
   bool requires_grad() const { return tensor().requires_grad(); }
+  Tensor requires_grad_(bool requires_grad = true) const { return tensor().requires_grad_(requires_grad); }
   void backward(const Tensor& gradient = {}, BackwardOptions options = {}) const {
     tensor().backward(gradient, options);
   }

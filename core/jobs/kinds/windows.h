@@ -27,7 +27,8 @@ struct Windows {
     }
     const std::int64_t start = window * stride.value - padding, stop = start + extent(), limit = size.value + padding;
     Span inside = {start, stop < size.value ? stop : size.value, (stop < limit ? stop : limit) - start};
-    while (inside.first < 0) inside.first += dilation;
+    if (start < 0)
+      inside.first = dilation - 1 - static_cast<std::uint32_t>(-start - 1) % static_cast<std::uint32_t>(dilation);
     return inside;
   }
 

@@ -27,12 +27,15 @@ class Parameters : public std::vector<Tensor> {
     std::vector<Tensor> tensors;
   };
 
+  /// An optimizer takes these too, since `Adam({list})` could otherwise mean a move from `Adam{list}`.
+  using Parts = std::initializer_list<Part>;
+
   using std::vector<Tensor>::vector;
   Parameters() = default;
   Parameters(std::vector<Tensor> list) : std::vector<Tensor>(std::move(list)) {}
   template <std::convertible_to<std::vector<Tensor>> List>
   Parameters(const List& list) : Parameters(static_cast<std::vector<Tensor>>(list)) {}
-  Parameters(std::initializer_list<Part> parts);
+  Parameters(Parts parts);
   Parameters(const TensorDict& named);
 
   /// One for each tensor, or none.
@@ -87,6 +90,8 @@ struct SGDOptions {
 class SGD : public Optimizer {
  public:
   explicit SGD(const Parameters& parameters, const SGDOptions& options = {});
+  explicit SGD(Parameters::Parts parts, const SGDOptions& options = {}) : SGD(Parameters(parts), options) {}
+  SGD(const Parameters&, std::floating_point auto) = delete;  // Name the option: {.lr = 3e-4}.
   void add_param_group(const Parameters& parameters, const SGDOptions& options);
 };
 
@@ -101,6 +106,8 @@ struct AdamOptions {
 class Adam : public Optimizer {
  public:
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {});
+  explicit Adam(Parameters::Parts parts, const AdamOptions& options = {}) : Adam(Parameters(parts), options) {}
+  Adam(const Parameters&, std::floating_point auto) = delete;  // Name the option: {.lr = 3e-4}.
   void add_param_group(const Parameters& parameters, const AdamOptions& options);
 };
 
@@ -115,6 +122,8 @@ struct AdamWOptions {
 class AdamW : public Optimizer {
  public:
   explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {});
+  explicit AdamW(Parameters::Parts parts, const AdamWOptions& options = {}) : AdamW(Parameters(parts), options) {}
+  AdamW(const Parameters&, std::floating_point auto) = delete;  // Name the option: {.lr = 3e-4}.
   void add_param_group(const Parameters& parameters, const AdamWOptions& options);
 };
 
@@ -130,6 +139,8 @@ struct RMSpropOptions {
 class RMSprop : public Optimizer {
  public:
   explicit RMSprop(const Parameters& parameters, const RMSpropOptions& options = {});
+  explicit RMSprop(Parameters::Parts parts, const RMSpropOptions& options = {}) : RMSprop(Parameters(parts), options) {}
+  RMSprop(const Parameters&, std::floating_point auto) = delete;  // Name the option: {.lr = 3e-4}.
   void add_param_group(const Parameters& parameters, const RMSpropOptions& options);
 };
 

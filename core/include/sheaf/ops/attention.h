@@ -21,5 +21,6 @@ struct AttentionOptions {
 /// width]. A query that may look at no key gets zeros.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
+void scaled_dot_product_attention(auto, auto, auto, std::same_as<Tensor> auto, auto...) = delete;  // {.attn_mask = m}
 
 }  // namespace sheaf

@@ -94,5 +94,19 @@ struct PaddingOptions {
 /// `amounts` has what to add before and after each axis, starting from the last: {left, right, top, bottom}. A negative
 /// amount cuts. `x` may have any shape and type.
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const PaddingOptions& options = {});
+Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, std::same_as<const char*> auto mode,
+           Scalar value = 0) {
+  return pad(x, amounts, PaddingOptions{mode, value});
+}
+
+// These do not compile, and the compiler shows the line.
+void conv1d(const Tensor&, const Tensor&, const Tensor&, detail::Integer auto,
+            auto...) = delete;  // Write {.stride = 2}.
+void conv2d(const Tensor&, const Tensor&, const Tensor&, detail::Integer auto,
+            auto...) = delete;                                                         // Write {.stride = 2}.
+void max_pool1d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void max_pool2d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void avg_pool1d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void avg_pool2d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
 
 }  // namespace sheaf

@@ -25,6 +25,7 @@ struct NormalizeOptions {
 
 /// `x` over its norm along `dim`, or over `eps` if that is larger.
 Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
+void normalize(const Tensor&, detail::Number auto, auto...) = delete;  // Write normalize(x, {.p = 2, .dim = -1}).
 
 /// `log(sum(exp(x)))`, with no overflow.
 Tensor logsumexp(const Tensor& x, const Dims& dims, ReduceOptions options = {});

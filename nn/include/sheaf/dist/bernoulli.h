@@ -4,15 +4,15 @@
 
 namespace sheaf::dist {
 
-/// A 1 or a 0 for each element, in the type of the logits.
+/// A 1 or a 0 for each element, in the type of the argument.
 class Bernoulli {
  public:
   using Options = EventOptions;
 
-  /// From the log-odds of a 1, as Categorical takes logits. They may be infinite.
-  explicit Bernoulli(const Tensor& logits, Options options = {});
-  /// Chances of 0 and 1 count as just inside, as in PyTorch.
-  static Bernoulli from_probs(const Tensor& probs, Options options = {});
+  /// From the chances of a 1. Those of 0 and 1 count as just inside, as in PyTorch, and those outside as NaN.
+  explicit Bernoulli(const Tensor& probs, Options options = {});
+  /// From the log-odds of a 1. They may be infinite.
+  static Bernoulli from_logits(const Tensor& logits, Options options = {});
 
   Tensor logits() const { return logits_; }
   Tensor probs() const;
@@ -26,6 +26,8 @@ class Bernoulli {
   Tensor entropy() const;
 
  private:
+  Bernoulli(Options options, const Tensor& logits);
+
   Tensor logits_;
   int event_dims_;
 };

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "sheaf/tensor.h"
+#include "sheaf/optim.h"
 
 namespace sheaf::nn {
 
@@ -12,5 +12,13 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm);
 
 /// Clamps each element of the gradients to ±`clip_value`.
 void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value);
+
+/// Over several lists.
+inline Tensor clip_grad_norm_(optim::Parameters::Parts parts, double max_norm) {
+  return clip_grad_norm_(optim::Parameters(parts), max_norm);
+}
+inline void clip_grad_value_(optim::Parameters::Parts parts, double clip_value) {
+  clip_grad_value_(optim::Parameters(parts), clip_value);
+}
 
 }  // namespace sheaf::nn

@@ -64,30 +64,42 @@ class Conv : public nn::Module {
 
 namespace sheaf::nn {
 
-// The ops of the same names, as layers: `Conv2d(3, 32, 8, {.stride = 4})`.
+// The ops of the same names, as layers: `Conv2d(3, 32, 8, {.stride = 4})`, or `Conv2d(3, 32, 8, 4)`.
 
 struct Conv1d : detail::Conv {
   Conv1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
          const ConvLayerOptions& options = {})
       : Conv(1, in_channels, out_channels, kernel_size, options) {}
+  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size, detail::Integer auto stride,
+         const Padding& padding = 0)
+      : Conv1d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct Conv2d : detail::Conv {
   Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
          const ConvLayerOptions& options = {})
       : Conv(2, in_channels, out_channels, kernel_size, options) {}
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size, detail::Integer auto stride,
+         const Padding& padding = 0)
+      : Conv2d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct ConvTranspose1d : detail::Conv {
   ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
                   const ConvTransposeLayerOptions& options = {})
       : Conv(1, in_channels, out_channels, kernel_size, options) {}
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+                  detail::Integer auto stride, const Sizes& padding = 0)
+      : ConvTranspose1d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct ConvTranspose2d : detail::Conv {
   ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
                   const ConvTransposeLayerOptions& options = {})
       : Conv(2, in_channels, out_channels, kernel_size, options) {}
+  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+                  detail::Integer auto stride, const Sizes& padding = 0)
+      : ConvTranspose2d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 }  // namespace sheaf::nn

@@ -52,6 +52,8 @@ class RMSNorm : public Module {
 
   template <detail::Integer T>
   explicit RMSNorm(T features, const RMSNormOptions& options = {}) : RMSNorm(Shape{features}, options) {}
+  explicit RMSNorm(std::initializer_list<std::int64_t> sizes, const RMSNormOptions& options = {})
+      : RMSNorm(Shape(sizes), options) {}
 
   Tensor operator()(const Tensor& x) const;
 

@@ -9,6 +9,8 @@ namespace sheaf::nn {
 
 struct MaxPool1d : Module {
   explicit MaxPool1d(const Sizes& kernel, const MaxPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
+  MaxPool1d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
+      : MaxPool1d(kernel, {.stride = stride, .padding = padding}) {}
   Tensor operator()(const Tensor& x) const { return max_pool1d(x, kernel_size, options); }
 
   Sizes kernel_size;
@@ -17,6 +19,8 @@ struct MaxPool1d : Module {
 
 struct MaxPool2d : Module {
   explicit MaxPool2d(const Sizes& kernel, const MaxPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
+  MaxPool2d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
+      : MaxPool2d(kernel, {.stride = stride, .padding = padding}) {}
   Tensor operator()(const Tensor& x) const { return max_pool2d(x, kernel_size, options); }
 
   Sizes kernel_size;
@@ -25,6 +29,8 @@ struct MaxPool2d : Module {
 
 struct AvgPool1d : Module {
   explicit AvgPool1d(const Sizes& kernel, const AvgPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
+  AvgPool1d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
+      : AvgPool1d(kernel, {.stride = stride, .padding = padding}) {}
   Tensor operator()(const Tensor& x) const { return avg_pool1d(x, kernel_size, options); }
 
   Sizes kernel_size;
@@ -33,6 +39,8 @@ struct AvgPool1d : Module {
 
 struct AvgPool2d : Module {
   explicit AvgPool2d(const Sizes& kernel, const AvgPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
+  AvgPool2d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
+      : AvgPool2d(kernel, {.stride = stride, .padding = padding}) {}
   Tensor operator()(const Tensor& x) const { return avg_pool2d(x, kernel_size, options); }
 
   Sizes kernel_size;

@@ -51,9 +51,10 @@ class ProbabilisticTensorDictModule : public KeyedModule {
   /// For the log-probability of a stored action, or the entropy.
   Distribution get_dist(const TensorDict& td) const {
     Tensor first = detail::distribution_argument(td, in_keys_, 0);
-    if (detail::has_key_named(in_keys_, "probs")) {
-      if constexpr (requires { Distribution::from_probs(first, options_); })
-        return Distribution::from_probs(first, options_);
+    const bool are_probs = detail::has_key_named(in_keys_, "probs");
+    if constexpr (requires { Distribution::from_logits(first, options_); }) {
+      if (!are_probs) return Distribution::from_logits(first, options_);
+    } else if (are_probs) {
       first = detail::logits_of(first);
     }
     if constexpr (takes_two) {

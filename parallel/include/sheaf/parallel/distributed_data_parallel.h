@@ -10,7 +10,8 @@ struct DistributedOptions {
   int dim = 0;
   /// Gradients travel in buckets of about this size, each as soon as it is full.
   std::size_t bucket_bytes = std::size_t{25} << 20;
-  /// Before a forward pass that is recorded, every rank takes rank 0's buffers if any has changed.
+  /// Before a forward pass that is recorded, every rank takes rank 0's buffers if any has changed. RunningNorms
+  /// pool their statistics instead.
   bool broadcast_buffers = true;
 };
 
@@ -25,6 +26,7 @@ class Ranks {
 
   /// Checks that all ranks have the same module, and gives them rank 0's values.
   void align(const nn::Module& module) const;
+  void sync_buffers(const nn::Module& module) const;
 
   Value call(const nn::Module* module, const std::function<Value(Arguments)>& body, Arguments arguments) const;
   void forward(const nn::KeyedModule& module, TensorDict& td) const;
@@ -61,6 +63,9 @@ class DistributedDataParallel : public detail::ReplicatedBase<M, detail::Ranks> 
       : detail::ReplicatedBase<M, detail::Ranks>(std::make_shared<M>(std::move(module)), {group, options}) {
     this->engine().align(this->module());
   }
+
+  /// Pools the RunningNorms and takes rank 0's other buffers now, as a recorded call would. All ranks call this.
+  void sync_buffers() const { this->engine().sync_buffers(this->module()); }
 };
 
 template <class M>
