@@ -37,7 +37,7 @@ def autoencoder() -> Record:
     optimizer = torch.optim.RMSprop(network.parameters(), 0.01, 0.9, 1e-3, 0.01, 0.5, True)
     for _ in range(3):
         optimizer.zero_grad()
-        nn.functional.mse_loss(network(x), x).backward()  # type: ignore[no-untyped-call]
+        nn.functional.mse_loss(network(x), x).backward()
         optimizer.step()
     return recorded | under("end", network.state_dict()) | {"y": network.eval()(x)}
 
@@ -83,7 +83,7 @@ def mixed_precision() -> Record:
     with torch.autocast("cpu", torch.bfloat16):
         y = network(x)
         loss = nn.functional.mse_loss(y, torch.ones(5, 3).float())
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     return {"x": x, "y": y} | under("start", network.state_dict()) | under("grad", gradients(network))
 
 

@@ -193,7 +193,7 @@ bool sheaf::detail::can_convolve(const Convolution& job) {
   // Below this, calling oneDNN costs more than it saves.
   constexpr double fewest_products = 1 << 17;
   const double products = static_cast<double>(job.shape_of(output).numel()) *
-                          static_cast<double>(job.shape_of(weight).numel() / job.out_channels);
+                          static_cast<double>(job.shape_of(weight).numel()) / static_cast<double>(job.out_channels);
   if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16_instructions())))
     return false;
   for (const Windows* axis : {&job.rows, &job.columns}) {

@@ -72,7 +72,7 @@ void pool_largest_by_taps(const Pooling& job, const T* pixels, T* out) {
         T* __restrict__ largest = out + y * count;
         for (std::int64_t x = across.first; x < across.end; ++x) {
           const T value = line[x * step + across.offset];
-          largest[x] = (value > largest[x]) | (value != value) ? value : largest[x];
+          largest[x] = ((value > largest[x]) | (value != value)) ? value : largest[x];
         }
       }
     }

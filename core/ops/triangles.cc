@@ -22,6 +22,19 @@ Tensor turned(const Tensor& x) { return transpose(x, -1, -2); }
 /// Writes `x` to `out`, with zeros beyond a diagonal.
 void keep_triangle(const Tensor& out, const Tensor& x, std::int64_t diagonal, bool is_lower) {
   const std::int64_t rows = x.size(-2), columns = x.size(-1), shift = std::clamp(diagonal, -rows - 1, columns + 1);
+  // The diagonal crosses only a small part of a long matrix. On a GPU, more launches would cost what that saves.
+  if (const auto [width, length] = std::minmax(rows, columns); x.device().is_cpu() && length > 2 * width + 64) {
+    const bool is_wide = columns > rows;
+    const std::int64_t start = is_wide ? shift : -shift, first = std::clamp<std::int64_t>(start, 0, length),
+                       end = std::clamp<std::int64_t>(start + width, 0, length);
+    const auto part = [&](const Tensor& whole, const Slice& range) { return slice(whole, is_wide ? -1 : -2, range); };
+    Slice kept = {0, first}, cleared = {end, length};
+    if (is_lower != is_wide) std::swap(kept, cleared);
+    copy_elements(impl(part(out, kept)), impl(part(detach(x), kept)));
+    fill_elements(impl(part(out, cleared)), 0);
+    return keep_triangle(part(out, {first, end}), part(detach(x), {first, end}), shift + (is_wide ? -first : first),
+                         is_lower);
+  }
   // Positions in the type that the kernel computes in, where that holds them exactly.
   const DType wide = compute_type(x.dtype());
   const bool fits = wide == DType::f64 || (wide == DType::f32 && rows + columns < 1 << 24);

@@ -119,7 +119,7 @@ TEST_P(Distributions, BetaSamplesHaveTheRightMomentsAndGradients) {
   }
   const auto [x, log_prob] = dist::Beta(full({500}, 0.01, here()), 0.01).sample_with_log_prob();
   EXPECT_TRUE(all((x > 0) & (x < 1) & isfinite(log_prob)).item<bool>());
-  EXPECT_REFUSED(dist::Beta(x, x).sample({.noise = x}), "takes no noise");
+  EXPECT_REFUSED(dist::Beta(1, 1).sample({.noise = ones({})}), "takes no noise");
 }
 
 TEST_P(Distributions, BetasGammaFunctionsAreExact) {

@@ -13,12 +13,14 @@ nn::Conv2d convolution(int in, int out, int kernel, int stride) {
 }
 
 struct Block : nn::Module {
-  Block(int in, int out, int stride) : conv1(convolution(in, out, 3, stride)), conv2(convolution(out, out, 3, 1)), bn1(out), bn2(out) {
+  Block(int in, int out, int stride)
+      : conv1(convolution(in, out, 3, stride)), conv2(convolution(out, out, 3, 1)), bn1(out), bn2(out) {
     if (stride > 1) downsample = {convolution(in, out, 1, stride), nn::BatchNorm2d(out)};
   }
 
   void members(nn::Members& member) override {
-    member("conv1", conv1), member("bn1", bn1), member("conv2", conv2), member("bn2", bn2), member("downsample", downsample);
+    member("conv1", conv1), member("bn1", bn1), member("conv2", conv2), member("bn2", bn2),
+        member("downsample", downsample);
   }
 
   Tensor operator()(const Tensor& x) const { return relu(bn2(conv2(relu(bn1(conv1(x))))) + downsample(x)); }
@@ -30,7 +32,8 @@ struct Block : nn::Module {
 
 struct ResNet18 : nn::Module {
   ResNet18() {
-    for (int in = 64, out = 64; out <= 512; in = out, out *= 2) layers.emplace_back(Block(in, out, out / in), Block(out, out, 1));
+    for (int in = 64, out = 64; out <= 512; in = out, out *= 2)
+      layers.emplace_back(Block(in, out, out / in), Block(out, out, 1));
   }
 
   void members(nn::Members& member) override {

@@ -117,7 +117,7 @@ TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
         [&](const Tensors& own) {
           return max_pool2d(own[0], kernel, {stride, padding, dilation});
         },
-        [&](const Tensors& own) { return taps(own[0], -INFINITY, dilation).max(-1).values; });
+        [&](const Tensors& own) { return taps(own[0], -HUGE_VAL, dilation).max(-1).values; });
     // With no gradient, no positions are kept.
     EXPECT_TRUE(is_close(max_pool2d(x[0].to(device()), kernel, {stride, padding, dilation}),
                          taps(x[0], -INFINITY, dilation).amax(-1), {0, 0}));

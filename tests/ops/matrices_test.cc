@@ -103,5 +103,15 @@ TEST(BadMatrices, AreRefusedWithTheValues) {
   EXPECT_REFUSED(scaled_dot_product_attention(x, x, x, {.attn_mask = square}), "broadcast to [2, 2]");
 }
 
+TEST(HostMatrices, LongOnesKeepTheirTriangles) {
+  for (const Shape& shape : {Shape{2, 3, 90}, Shape{2, 90, 3}, Shape{90, 0}}) {
+    const Tensor x = randn(shape), offsets = arange(x.size(-1)) - arange(x.size(-2)).unsqueeze(1);
+    for (const int diagonal : {-200, -89, -40, -2, 0, 1, 40, 88, 200}) {
+      EXPECT_TRUE(equal(tril(x, diagonal), where(offsets <= diagonal, x, 0))) << shape << diagonal;
+      EXPECT_TRUE(equal(triu(x, diagonal), where(offsets >= diagonal, x, 0))) << shape << diagonal;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace sheaf::test

@@ -109,7 +109,7 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const Padd
   require_fits("pad", options.value, x.dtype());
   Borders borders = {filling_of(options), {}, {}};
   const auto amount = [&](int axis, int end) {
-    const auto place = static_cast<std::size_t>(2 * (x.dim() - 1 - axis) + end);
+    const std::size_t place = 2 * static_cast<std::size_t>(x.dim() - 1 - axis) + static_cast<std::size_t>(end);
     if (place < amounts.size() && (amounts[place] < -x.size(axis) || amounts[place] > INT32_MAX))
       refuse("an amount is out of range");
     return place < amounts.size() ? amounts[place] : 0;
