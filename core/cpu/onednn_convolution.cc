@@ -177,7 +177,8 @@ void run_in_chunks(const Convolution& job) {
     runner->run(chunk);
     if (first > 0) std::transform(total, total + count, term.data, total, std::plus());
   }
-  std::transform(own_total.data, own_total.data + own_total.count, job.parts[weight].as<BFloat16>(), to_bfloat16);
+  std::transform(own_total.data, own_total.data + own_total.count, job.parts[weight].as<BFloat16>(),
+                 [](float x) { return to_bfloat16(x); });
 }
 
 }  // namespace
