@@ -9,6 +9,7 @@
 #include "core/ops/autocast.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {

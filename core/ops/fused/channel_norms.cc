@@ -7,10 +7,12 @@
 
 #include "core/autograd/node.h"
 #include "core/base/axes.h"
+#include "core/kernels/convert.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/moments.h"
 #include "core/ops/rows.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

@@ -9,6 +9,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

@@ -8,6 +8,7 @@
 #include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {

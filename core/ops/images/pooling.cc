@@ -1,7 +1,9 @@
 #include "core/autograd/node.h"
+#include "core/base/fail.h"
 #include "core/jobs/submit.h"
 #include "core/ops/images/windows.h"
 #include "core/ops/map.h"
+#include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
