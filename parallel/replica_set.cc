@@ -103,9 +103,10 @@ void ReplicaSet::mirror_module(const nn::Module* module) {
   mirror_.reset();
   listed_.clear();
   running_moments_.clear();
-  for (const nn::RunningNorm* norm :
-       module != nullptr ? RunningNormAccess::all_under(*module) : std::vector<const nn::RunningNorm*>())
-    running_moments_.push_back(RunningNormAccess::whole(*norm));
+  if (module != nullptr) {
+    for (const nn::RunningNorm* norm : RunningNormAccess::all_under(*module))
+      running_moments_.push_back(RunningNormAccess::whole(*norm));
+  }
   std::vector<Tensor> sources;
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& tensor : tensors) {

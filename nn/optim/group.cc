@@ -5,6 +5,7 @@
 
 #include "core/base/fail.h"
 #include "core/kernels/convert.h"
+#include "core/ops/map.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
@@ -69,7 +70,7 @@ void ParameterGroup::descend(double weight_decay, const std::function<void(std::
   std::int64_t elements = 0;
   for (Slot& slot : slots) {
     if (const Tensor gradient = slot.parameter.grad(); gradient.defined()) {
-      moves.push_back({slot, gradient.to(compute_type(gradient.dtype()))});
+      moves.push_back({slot, widened(gradient)});
       elements += gradient.numel();
     }
     if (elements < most_elements && &slot != &slots.back()) continue;

@@ -62,12 +62,15 @@ struct Borders {
     Shape shape = x.shape();
     for (int axis = 0; axis < x.dim(); ++axis) shape[axis] += before[axis] + after[axis];
     Tensor result = empty(shape, x.options());
-    // On the CPU, a piece at a time, so that it is still in the cache for its borders.
-    const bool is_cut = x.device().is_cpu() && x.dim() > 1 && shape[0] == x.size(0) && result.numel() > 0;
-    const std::int64_t step = is_cut ? std::max<std::int64_t>((1 << 16) * shape[0] / result.numel(), 1) : 0;
-    for (std::int64_t first = 0; is_cut && first < shape[0]; first += step)
-      fill(slice(result, 0, {first, first + step}), slice(detach(x), 0, {first, first + step}), value);
-    if (!is_cut) fill(result, x, value);
+    if (x.device().is_cpu() && x.dim() > 1 && shape[0] == x.size(0) && result.numel() > 0) {
+      // A piece at a time, so that it is still in the cache for its borders.
+      const std::int64_t step = std::max<std::int64_t>((1 << 16) * shape[0] / result.numel(), 1);
+      const Tensor source = detach(x);
+      for (std::int64_t first = 0; first < shape[0]; first += step)
+        fill(slice(result, 0, {first, first + step}), slice(source, 0, {first, first + step}), value);
+    } else {
+      fill(result, x, value);
+    }
     if (wants_grad(x)) record("pad", result, {x}, Differentiable{[*this](Backward& pass) { fold(pass); }});
     return result;
   }
