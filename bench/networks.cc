@@ -37,6 +37,11 @@ Tensor penalty(const Tensors& x, Tensor (*activation)(const Tensor&)) {
   return square(slope).sum(1, true) + (x[1].requires_grad() ? score : score.detach());
 }
 
+template <class Norm>
+Tensor batch_norm(const Tensors& x) {
+  return with(Norm(x[0].size(1), {.device = x[0].device()}), x, 1)(x[0]);
+}
+
 Tensor in_bf16(const std::function<Tensor()>& network) {
   const Autocast autocast;
   return network().to(DType::f32);
@@ -79,10 +84,10 @@ std::vector<Case> network_cases() {
        {{{64, 9, 84, 84}}},
        CALL(pad(x[0], {4, 4, 4, 4}, {.mode = "replicate"})),
        R"(F.pad(x[0], (4, 4, 4, 4), "replicate"))"},
-      {"ResNet BatchNorm", channels({16, 64, 28, 28}), CALL(with(nn::BatchNorm2d(64), x, 1)(x[0])), "batch_norm(x)"},
-      {"A deep BatchNorm", channels({32, 512, 7, 7}), CALL(with(nn::BatchNorm2d(512), x, 1)(x[0])), "batch_norm(x)"},
-      {"CrossQ BatchNorm", channels({512, 2048}), CALL(with(nn::BatchNorm1d(2048), x, 1)(x[0])), "batch_norm(x)"},
-      {"A small BatchNorm", channels({256, 64}), CALL(with(nn::BatchNorm1d(64), x, 1)(x[0])), "batch_norm(x)"},
+      {"ResNet BatchNorm", channels({16, 64, 28, 28}), CALL(batch_norm<nn::BatchNorm2d>(x)), "batch_norm(x)"},
+      {"A deep BatchNorm", channels({32, 512, 7, 7}), CALL(batch_norm<nn::BatchNorm2d>(x)), "batch_norm(x)"},
+      {"CrossQ BatchNorm", channels({512, 2048}), CALL(batch_norm<nn::BatchNorm1d>(x)), "batch_norm(x)"},
+      {"A small BatchNorm", channels({256, 64}), CALL(batch_norm<nn::BatchNorm1d>(x)), "batch_norm(x)"},
       {"U-Net GroupNorm", channels({64, 256, 16}), CALL(with(nn::GroupNorm(8, 256), x, 1)(x[0])),
        "F.group_norm(x[0], 8, *x[1:])"},
       {"Image GroupNorm", channels({16, 64, 32, 32}), CALL(with(nn::GroupNorm(8, 64), x, 1)(x[0])),

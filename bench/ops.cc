@@ -1,7 +1,7 @@
-// Grows each row of the table of cases to about 500,000 elements, and times it for bench/peers/ops.py. The rows of
-// networks.cc follow as they are, and the pattern "network" chooses those.
+// Times the rows of networks.cc for bench/peers/ops.py, and then each row of the table of cases, grown to about 500,000
+// elements. The pattern chooses among their names and their forms.
 //
-//   time_ops FILE [PATTERN]
+//   time_ops DEVICE FILE PATTERN
 //
 // For each form of each row, it saves the inputs and results in FILE and prints "name<tab>form<tab>Python". It then
 // answers each "forward" or "backward" on its input with a time in seconds, until it reads "next".
@@ -55,19 +55,33 @@ Tensors large_inputs(const Case& row, std::int64_t only) try {
 /// The same values, with the last two axes swapped in memory.
 Tensor transposed(const Tensor& x) { return x.dim() < 2 ? x : x.transpose(-1, -2).contiguous().transpose(-1, -2); }
 
-/// The best of the calls that fit in 10 ms.
-double seconds_of(const std::function<void()>& step) {
+/// The best of the calls that fit in 10 ms. On a GPU they come ten at a time, so that the wait is a small part.
+double seconds_of(Device device, const std::function<void()>& step) {
   using Clock = std::chrono::steady_clock;
+  const int calls = device.is_cuda() ? 10 : 1;
   Clock::duration best = Clock::duration::max();
   for (const auto end = Clock::now() + std::chrono::milliseconds(10); Clock::now() < end;) {
     const auto start = Clock::now();
-    step();
+    for (int i = 0; i < calls; ++i) step();
+    if (device.is_cuda()) synchronize(device);
     best = std::min(best, Clock::now() - start);
   }
-  return std::chrono::duration<double>(best).count();
+  return std::chrono::duration<double>(best).count() / calls;
 }
 
-void serve(const Case& row, const char* form, const Tensors& inputs, const char* file) {
+struct Request {
+  bool wants(const Case& row, const char* form) const {
+    return std::regex_search(row.name, pattern) || std::regex_search(form, pattern);
+  }
+
+  Device device;
+  const char* file;
+  std::regex pattern;
+};
+
+void serve(const Request& request, const Case& row, std::string_view form, Tensors inputs) {
+  inputs = placed(inputs, request.device, DType::f32);
+  if (form == "transposed") std::ranges::transform(inputs, inputs.begin(), transposed);
   Tensors leaves, seeds;
   for (const Tensor& x : inputs) leaves.push_back(x.detach().requires_grad_(is_floating_point(x.dtype())));
   const auto with_gradient = [&] {
@@ -86,27 +100,32 @@ void serve(const Case& row, const char* form, const Tensors& inputs, const char*
        {std::pair("input", inputs), {"output", flatten(row.call(inputs))}, {"seed", seeds}, {"grad", grads}}) {
     for (int i = 0; const Tensor& x : tensors) record.set(kind + std::to_string(i++), x.clone());
   }
-  save(record, file);
+  save(record, request.file);
   std::cout << row.name << '\t' << form << '\t' << row.python << '\n' << std::flush;
+  const std::function<void()> forward = [&] { row.call(inputs); };
   for (std::string command; std::cin >> command && command != "next";)
-    std::cout << (command == "forward" ? seconds_of([&] { row.call(inputs); }) : seconds_of(with_gradient)) << '\n';
+    std::cout << seconds_of(request.device, command == "forward" ? forward : with_gradient) << '\n';
 }
 
-void serve_each_form(const Case& row, const char* file) {
+void serve_each_form(const Request& request, const Case& row) {
   const Shape& first = row.inputs[0].shape;
-  Tensors even = large_inputs(row, 0);
-  if (!even.empty()) serve(row, "even", even, file);
-  if (!even.empty() && first.size() > 1 && row.name != "view") {  // It refuses other strides.
-    std::ranges::transform(even, even.begin(), transposed);
-    serve(row, "transposed", even, file);
+  const bool has_rows = first.size() > 1;
+  const struct {
+    const char* name;
+    bool applies;
+    std::int64_t only;
+  } forms[] = {{"even", true, 0},
+               {"transposed", has_rows && row.name != "view", 0},  // It refuses other strides.
+               {"tall", has_rows && first[0] > 0, has_rows ? first[0] : 0},
+               {"wide", has_rows && first.back() > 0, has_rows ? first.back() : 0}};
+  bool is_wanted = false, is_timed = false;
+  for (const auto& form : forms) {
+    if (!form.applies || !request.wants(row, form.name)) continue;
+    const Tensors inputs = large_inputs(row, form.only);
+    if (!inputs.empty()) serve(request, row, form.name, inputs);
+    is_wanted = true, is_timed |= !inputs.empty();
   }
-  bool is_timed = !even.empty();
-  for (const auto& [form, size] : {std::pair("tall", first[0]), {"wide", first.back()}}) {
-    const Tensors inputs = first.size() > 1 && size > 0 ? large_inputs(row, size) : Tensors();
-    if (!inputs.empty()) serve(row, form, inputs, file);
-    is_timed |= !inputs.empty();
-  }
-  if (!is_timed) std::cerr << "ops: \"" << row.name << "\" is not timed, since it cannot grow\n";
+  if (is_wanted && !is_timed) std::cerr << "ops: \"" << row.name << "\" is not timed, since it cannot grow\n";
 }
 
 }  // namespace
@@ -114,15 +133,14 @@ void serve_each_form(const Case& row, const char* file) {
 
 int main(int argc, char** argv) try {
   using namespace sheaf;
-  if (argc < 2) throw Error("usage: time_ops FILE [PATTERN]");
+  if (argc != 4) throw Error("usage: time_ops DEVICE FILE PATTERN");
   set_num_threads(1);
-  const std::regex pattern(argc > 2 ? argv[2] : "");
-  for (const test::Case& row : test::all_cases()) {
-    if (!row.python.empty() && std::regex_search(row.name, pattern)) test::serve_each_form(row, argv[1]);
-  }
+  const test::Request request = {Device(argv[1]), argv[2], std::regex(argv[3])};
   for (const test::Case& row : test::network_cases()) {
-    if (std::regex_search("network " + row.name, pattern))
-      test::serve(row, "network", test::placed(test::make_inputs(row.inputs), Device(), DType::f32), argv[1]);
+    if (request.wants(row, "network")) test::serve(request, row, "network", test::make_inputs(row.inputs));
+  }
+  for (const test::Case& row : test::all_cases()) {
+    if (!row.python.empty()) test::serve_each_form(request, row);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

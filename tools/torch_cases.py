@@ -1,13 +1,10 @@
 """What the Python of a row in the table of cases may use."""
 
+from contextlib import suppress
 from typing import Any
 
-import tensordict
-import tensordict.nn
 import torch
-from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, distributions, nn
-from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 
 def call(module: nn.Module, x: list[Tensor], first: int, *arguments: Any) -> Any:
@@ -32,10 +29,6 @@ def put(target: Any, index: Any, values: Any) -> Any:
     result = target.clone()
     result[index] = values
     return result
-
-
-def tree(x: list[Tensor]) -> TensorDict:
-    return TensorDict({"a": x[0], "next": TensorDict({"b": x[1]}, x[1].shape[:3])}, x[0].shape)
 
 
 def tanh_normal(loc: Tensor, scale: Tensor, low: float, high: float | Tensor) -> distributions.Distribution:
@@ -65,7 +58,7 @@ def correlated(loc: Tensor, x: Tensor) -> distributions.Distribution:
     return distributions.MultivariateNormal(loc, scale_tril=steady(x).tril(), validate_args=False)
 
 
-HELPERS = (call, with_resets, put, tree, tanh_normal, train, attend, definite, steady, correlated)
+HELPERS = (call, with_resets, put, tanh_normal, train, attend, definite, steady, correlated)
 
 SCOPE: dict[str, Any] = {
     **{helper.__name__: helper for helper in HELPERS},
@@ -73,21 +66,32 @@ SCOPE: dict[str, Any] = {
     "nn": nn,
     "F": nn.functional,
     "D": distributions,
-    "tensordict": tensordict,
-    "Mod": tensordict.nn.TensorDictModule,
-    "Seq": tensordict.nn.TensorDictSequential,
-    "extractor": tensordict.nn.NormalParamExtractor,
     "pad_sequence": nn.utils.rnn.pad_sequence,
-    "gae": torch.no_grad()(generalized_advantage_estimate),
     "with_log_prob": lambda distribution, value: (value, distribution.log_prob(value)),
 }
+
+# A machine that the GPU kit visits may lack these, and then leaves out the rows that name them.
+with suppress(ImportError):
+    import tensordict
+    import tensordict.nn
+    from tensordict import TensorDict
+    from torchrl.objectives.value.functional import generalized_advantage_estimate
+
+    SCOPE |= {
+        "tensordict": tensordict,
+        "Mod": tensordict.nn.TensorDictModule,
+        "Seq": tensordict.nn.TensorDictSequential,
+        "extractor": tensordict.nn.NormalParamExtractor,
+        "gae": torch.no_grad()(generalized_advantage_estimate),
+        "tree": lambda x: TensorDict({"a": x[0], "next": TensorDict({"b": x[1]}, x[1].shape[:3])}, x[0].shape),
+    }
 
 
 def flatten(result: Any) -> list[Tensor]:
     """As in tests/ops/cases.h."""
     if isinstance(result, Tensor):
         return [result]
-    if isinstance(result, TensorDictBase):
+    if hasattr(result, "batch_size"):
         entries = [result[key] for key in sorted(result.keys())]
         return [torch.tensor(result.batch_size, dtype=torch.int64), *flatten(entries)]
     return [tensor for part in result for tensor in flatten(part)]

@@ -17,15 +17,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from rows import best_in_turns, figure, table_head, table_line
-
-
-def cannot_run(reason: str) -> NoReturn:
-    print(reason)
-    sys.exit(3)
-
+from rows import best_in_turns, cannot_run, figure, table_head, table_line
 
 try:
     import torch

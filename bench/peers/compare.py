@@ -28,7 +28,7 @@ def main(builds: Path, chosen: list[str]) -> None:
     out = builds / "peers"
     out.mkdir(exist_ok=True)
     if chosen[:1] == ["ops"]:
-        return ops.compare(builds / "release/bench/time_ops", out, "|".join(chosen[1:]))
+        return ops.compare("cpu", [str(builds / "release/bench/time_ops")], out, "|".join(chosen[1:]))
     programs = footprint.configure(builds / "cpu", out / "cpu")
     bench = workloads.Bench(builds / "release/bench/sheaf_bench", footprint.build(programs, "libtorch_workloads"), out)
 

@@ -1,4 +1,9 @@
-"""Times the table of cases and bench/networks.cc beside PyTorch, forward and backward, once their results agree."""
+"""Times the table of cases and bench/networks.cc beside PyTorch, forward and backward, once their results agree.
+
+`./dev bench --peers ops` calls `compare`. The GPU kit runs this file, which exits with status 3 if a package is missing:
+
+    ops.py cuda|cpu SCRATCH_FOLDER PATTERN TIME_OPS_COMMAND...
+"""
 
 import math
 import statistics
@@ -11,11 +16,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch_networks
-from rows import best_in_turns, figure, table, table_head, table_line
-from safetensors.torch import load_file
-from torch_cases import SCOPE, flatten
+from rows import best_in_turns, cannot_run, figure, table, table_head, table_line
+
+try:
+    import torch
+    import torch_networks
+    from safetensors.torch import load
+    from torch_cases import SCOPE, flatten
+except ImportError as error:
+    cannot_run(f"{sys.executable} lacks a package: {error}")
 
 LEAST, MEAN = 0.9, 1.5
 FORMS = ["even", "tall", "wide", "transposed", "network"]
@@ -39,13 +48,16 @@ class Timing:
         return [self.name, self.form, str(self.shape), self.direction, *times]
 
 
-def seconds_of(step: Callable[[], Any]) -> float:
+def seconds_of(device: str, step: Callable[[], Any]) -> float:
     """As in bench/ops.cc."""
-    best, end = math.inf, time.perf_counter() + 0.01
+    calls, best, end = 10 if device == "cuda" else 1, math.inf, time.perf_counter() + 0.01
     while (start := time.perf_counter()) < end or best == math.inf:
-        step()
+        for _ in range(calls):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
         best = min(best, time.perf_counter() - start)
-    return best
+    return best / calls
 
 
 def agree(ours: list[Any], theirs: list[Any]) -> bool:
@@ -89,9 +101,10 @@ def torch_steps(form: str, expression: str, record: dict[str, Any]) -> tuple[dic
     return steps, is_same
 
 
-def timings(program: Path, scratch: Path, pattern: str, differing: list[str]) -> Iterator[Timing]:
+def timings(device: str, program: list[str], scratch: Path, pattern: str, differing: list[str]) -> Iterator[Timing]:
     file = scratch / "case.safetensors"
-    with subprocess.Popen([program, file, pattern], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sheaf:
+    command = [*program, device, str(file), pattern]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sheaf:
         assert sheaf.stdout is not None
         answers = sheaf.stdout
 
@@ -101,17 +114,24 @@ def timings(program: Path, scratch: Path, pattern: str, differing: list[str]) ->
 
         for line in answers:
             name, form, expression = line.rstrip("\n").split("\t")
-            record = load_file(file)
-            steps, is_same = torch_steps(form, expression, record)
+            record = {key: x.to(device) for key, x in load(file.read_bytes()).items()}
+            try:
+                steps, is_same = torch_steps(form, expression, record)
+            except NameError as missing:
+                print(f'ops: "{name}" is not timed, since Python lacks tensordict or TorchRL: {missing}')
+                steps, is_same = {}, True
+            except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+                print(f'ops: PyTorch refuses "{name}": {error}')
+                steps, is_same = {}, False
             if not is_same:
                 differing.append(f"{name}, {form}")
             for direction, step in steps.items() if is_same else []:
-                ours, theirs = best_in_turns(partial(ask, direction), partial(seconds_of, step), rounds=3)
+                ours, theirs = best_in_turns(partial(ask, direction), partial(seconds_of, device, step), rounds=3)
                 yield Timing(name, form, direction, list(record["input0"].shape), ours, theirs)
             print("next", file=sheaf.stdin, flush=True)
     file.unlink(missing_ok=True)
     if sheaf.returncode != 0:
-        sys.exit(f"ops: {program.name} failed")
+        sys.exit("ops: time_ops failed")
 
 
 def summary(measured: list[Timing]) -> str:
@@ -123,19 +143,31 @@ def summary(measured: list[Timing]) -> str:
     return table(["Form", "Timings", f"Geometric mean, against {MEAN}×", "Lowest", f"Under {LEAST}×"], lines)
 
 
-def compare(program: Path, out: Path, pattern: str) -> None:
+def compare(device: str, program: list[str], out: Path, pattern: str) -> None:
     torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    if device == "cuda":
+        # Its successor, set_default_device, would slow down every call.
+        torch.set_default_tensor_type("torch.cuda.FloatTensor")
     header = ["Case", "Form", "First input", "Direction", "sheaf, µs", "PyTorch, µs", "Ratio"]
     measured = []
     differing: list[str] = []
     with (out / "ops.md").open("w") as report:
         report.write(table_head(header))
-        for timing in timings(program, out, pattern, differing):
+        for timing in timings(device, program, out, pattern, differing):
             measured.append(timing)
             print(table_line(timing.cells()), end="", file=report, flush=True)
     if not measured:
         sys.exit(f'ops: no case matches "{pattern}"')
-    print(table(header, [timing.cells() for timing in measured if pattern or timing.ratio < LEAST]))
+
+    def is_shown(timing: Timing) -> bool:
+        return len(measured) <= 100 or timing.form == "network" or timing.ratio < LEAST
+
+    print(table(header, [timing.cells() for timing in measured if is_shown(timing)]))
     print(f"{summary(measured)}\nSaved every timing in {out / 'ops.md'}")
     if differing:
         sys.exit(f"ops: these were not timed, since their results differ from PyTorch's: {'; '.join(differing)}")
+
+
+if __name__ == "__main__":
+    compare(sys.argv[1], sys.argv[4:], Path(sys.argv[2]), sys.argv[3])

@@ -1,7 +1,9 @@
 """One comparison, and the table of them all."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NoReturn
 
 
 @dataclass
@@ -15,6 +17,12 @@ class Row:
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+
+def cannot_run(reason: str) -> NoReturn:
+    """The kit reads this status as a step that did not run."""
+    print(reason)
+    sys.exit(3)
 
 
 def best_in_turns(*sides: Callable[[], float], rounds: int = 10) -> list[float]:

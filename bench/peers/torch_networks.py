@@ -28,7 +28,7 @@ def penalty(x: list[Any], activation: Callable[[Any], Any]) -> Any:
 
 
 def in_bf16(network: Callable[[], Any]) -> Any:
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(torch.empty(0).device.type, torch.bfloat16):
         return network().float()
 
 

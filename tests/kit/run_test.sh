@@ -7,7 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 kit="$scratch/a kit" out="$scratch/an out"
 mkdir -p "$kit/bin" "$scratch/path"
 cp "$here"/../../tools/kit/* "$kit"
-for name in describe sheaf_bench ppo sac fit embedded {cuda,ops,nn,tensor,tensordict,files,capture,parallel}_test; do
+for name in describe sheaf_bench time_ops ppo sac fit embedded {cuda,ops,nn,tensor,tensordict,files,capture,parallel}_test; do
   ln -s "$here/stand_in.sh" "$kit/bin/$name"
 done
 for name in python3 compute-sanitizer nvidia-smi; do ln -s "$here/stand_in.sh" "$scratch/path/$name"; done
@@ -27,7 +27,7 @@ reports() {
 
 PassesWhenAllRan() {
   run_with none 0 "$out"
-  reports '^Driver: 1.2.3' '^Verdict: PASSED\. .*more GPUs' ^{smoke,train,tests,nccl,bench,sanitizer}': ok'
+  reports '^Driver: 1.2.3' '^Verdict: PASSED\. .*more GPUs' ^{smoke,train,tests,nccl,bench,ops,sanitizer}': ok'
   [[ $(ls "$out") == $'logs.tar.gz\nreport.txt' && $(tar -tzf "$out/logs.tar.gz") == *sanitizer-racecheck.log* ]]
 }
 
@@ -64,13 +64,13 @@ NamesWhatDidNotRun() {
   run_with no-collective 3 "$out"
   reports '^Verdict: INCOMPLETE.*: nccl\.'
   run_with no-torch 3 "$out"
-  reports 'NOT RUN +beside PyTorch: it has no PyTorch' '^Verdict: INCOMPLETE.*: bench\.'
+  reports 'NOT RUN +beside PyTorch: it has no PyTorch' '^Verdict: INCOMPLETE.*: bench ops\.'
   run_with broken-sanitizer 3 "$out"
   reports 'could not start the tests' '^Verdict: INCOMPLETE.*: sanitizer\.'
   run_with skip 3 "$out"
   reports '^Verdict: INCOMPLETE.*: tests\.'
   run_with none 3 "$out" bench smoke
-  reports '^Verdict: INCOMPLETE.*: train tests nccl sanitizer\.'
+  reports '^Verdict: INCOMPLETE.*: train tests nccl ops sanitizer\.'
   rm "$kit/bin/sac"
   run_with none 3 "$out"
   reports 'there is no sac' '^Verdict: INCOMPLETE.*: train\.'

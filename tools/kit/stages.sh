@@ -70,6 +70,22 @@ stage_bench() {
   grep -E '^(\||PyTorch .* on |JAX is )' "$log" | quote
 }
 
+stage_ops() {
+  local pattern='^(network|even)$'
+  if is_rehearsal; then pattern='^(MinAtar encoder|gelu)$'; fi
+  has_program "every op" time_ops || return
+  if [[ -z $python ]]; then
+    record "NOT RUN" "every op" "there is no Python"
+    return
+  fi
+  # Its table grows in a file of its own, among the logs.
+  longest_silence=$((budget + 60))
+  run_step "every op" "$limit" "$python" -B -u "$kit/peers/ops.py" "$back_end" "$logs" "$pattern" "${with_nvidia[@]}" "$bin/time_ops"
+  rm -f "$logs/case.safetensors"
+  if ((status == 3)); then record "NOT RUN" "every op" "$(tail -n 1 "$log")"; else record_status "every op"; fi
+  grep '^|' "$log" | quote
+}
+
 # Each tool is many times slower than a plain run, so they work side by side.
 stage_sanitizer() {
   local tool small tools=(memcheck initcheck racecheck synccheck) filter='Kernels.*:Each/Smoke.*' needs_cuda=yes
