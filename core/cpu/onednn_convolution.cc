@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "core/cpu/onednn.h"
+#include "core/cpu/rectangles.h"
 #include "core/cpu/scratch.h"
 #include "core/cpu/threads.h"
 #include "core/jobs/backend.h"
@@ -43,7 +44,7 @@ struct Plan {
       memory::dims sizes(shape.begin(), shape.end());
       const bool is_grouped = part == weight && job.groups > 1;
       if (is_grouped) sizes[0] /= job.groups, sizes.insert(sizes.begin(), job.groups);
-      // The weight's gradient is summed over the chunks in f32.
+      // The weight's gradient is summed over the chunks before it is rounded.
       const auto type = type_of(part == weight && job.wanted == weight ? DType::f32 : job.dtype);
       plain[part] = {sizes, type, is_grouped ? memory::format_tag::abcde : memory::format_tag::abcd};
       any[part] = {sizes, type, memory::format_tag::any};
@@ -118,12 +119,18 @@ Convolution chunk_of(Convolution job, std::int64_t first, std::int64_t count) {
   return job;
 }
 
+/// oneDNN makes a weight's gradient as a running sum over the windows, which loses its later terms. So a chunk has few
+/// windows, unless one image has more. A still larger image goes by way of patches, whose product sums by halves.
+constexpr std::int64_t windows_to_sum = 1024, most_windows_to_sum = 8192;
+
+std::int64_t windows_in_image(const Convolution& job) { return job.rows.count.value * job.columns.count.value; }
+
 /// What fits a core's L2 cache, but enough that going through the weight again is a small part of the work.
 std::int64_t images_in_chunk(const Convolution& job) {
-  const std::int64_t each = (bytes_of(job, input) + bytes_of(job, output)) / job.images,
-                     room = std::max<std::int64_t>(512 << 10, 8 * bytes_of(job, weight));
-  const std::int64_t most = std::max<std::int64_t>(room / each, 1) * thread_budget(),
-                     chunks = (job.images + most - 1) / most;
+  const std::int64_t each = (bytes_of(job, input) + bytes_of(job, output)) / job.images;
+  std::int64_t fit = std::max<std::int64_t>(512 << 10, 8 * bytes_of(job, weight)) / each;
+  if (job.wanted == weight) fit = std::min(fit, windows_to_sum / windows_in_image(job));
+  const std::int64_t most = std::max<std::int64_t>(fit, 1) * thread_budget(), chunks = (job.images + most - 1) / most;
   return (job.images + chunks - 1) / chunks;
 }
 
@@ -166,19 +173,23 @@ class Runner {
 };
 
 void run_in_chunks(const Convolution& job) {
-  const std::int64_t size = images_in_chunk(job), count = job.wanted == weight ? job.shape_of(weight).numel() : 0;
-  const Scratch<float> own_total(job.dtype != DType::f32 ? count : 0), term(size < job.images ? count : 0);
-  float* total = job.dtype != DType::f32 ? own_total.data : job.parts[weight].as<float>();
+  const std::int64_t size = images_in_chunk(job);
+  const bool has_total = job.wanted == weight && (size < job.images || job.dtype != DType::f32);
+  const std::int64_t count = has_total ? job.shape_of(weight).numel() : 0;
+  const Scratch<float> term(count);
+  const Scratch<double> total(count);
+  std::fill_n(total.data, count, 0);
   std::optional<Runner> runner;
   for (std::int64_t first = 0; first < job.images; first += size) {
     Convolution chunk = chunk_of(job, first, size);
     if (first == 0 || chunk.images != size) runner.emplace(chunk, plan_for(chunk));
-    if (job.wanted == weight) chunk.parts[weight].data = first == 0 ? total : term.data;
+    if (has_total) chunk.parts[weight].data = term.data;
     runner->run(chunk);
-    if (first > 0) std::transform(total, total + count, term.data, total, std::plus());
+    std::transform(total.data, total.data + count, term.data, total.data, std::plus());
   }
-  std::transform(own_total.data, own_total.data + own_total.count, job.parts[weight].as<BFloat16>(),
-                 [](float x) { return to_bfloat16(x); });
+  if (has_total)
+    copy_plane({job.parts[weight].as<char>(), job.dtype, 0, 1}, {reinterpret_cast<char*>(total.data), DType::f64, 0, 1},
+               1, count);
 }
 
 }  // namespace
@@ -197,6 +208,7 @@ bool sheaf::detail::can_convolve(const Convolution& job) {
                           static_cast<double>(job.shape_of(weight).numel()) / static_cast<double>(job.out_channels);
   if (products < fewest_products || (job.dtype != DType::f32 && (job.dtype != DType::bf16 || !has_bf16_instructions())))
     return false;
+  if (job.wanted == weight && windows_in_image(job) > most_windows_to_sum) return false;
   for (const Windows* axis : {&job.rows, &job.columns}) {
     // oneDNN adds these up in 32 bits.
     const bool is_far = std::max({axis->stride.value, axis->padding, axis->dilation}) > 1 << 20;

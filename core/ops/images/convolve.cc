@@ -42,10 +42,10 @@ class PatchProduct {
                        each_row = form_.groups * matrices_.size(2) * form_.columns.count.value;
     const std::int64_t images = is_pointwise_ ? 1 : std::max<std::int64_t>(room / each_row / height, 1),
                        rows = is_pointwise_ ? height : std::clamp<std::int64_t>(8 * room / each_row, 1, height);
-    const bool has_many = images < form_.images || rows < height;
-    total_ = form_.wanted == Convolution::weight && has_many && form_.dtype != compute_type(form_.dtype)
-                 ? zeros_like(matrices_, {.dtype = DType::f32})
-                 : Tensor();
+    // A running sum of the chunks would round a half too often, or in the end an f32.
+    const std::int64_t chunks = ((form_.images - 1) / images + 1) * ((height - 1) / rows + 1);
+    if (form_.wanted == Convolution::weight && chunks > (form_.dtype == compute_type(form_.dtype) ? 256 : 1))
+      total_ = zeros_like(matrices_, {.dtype = DType::f64});
     for (std::int64_t image = 0; image < form_.images; image += images) {
       for (std::int64_t row = 0; row < height; row += rows)
         run_chunk(image, std::min(images, form_.images - image), row, std::min(rows, height - row));
@@ -88,7 +88,7 @@ class PatchProduct {
   const Convolution& form_;
   bool is_pointwise_;
   Tensor input_, output_, matrices_, bias_;
-  /// The gradient of a weight that is a half, while chunks add to it.
+  /// The weight's gradient, while chunks add to it.
   Tensor total_;
 };
 

@@ -15,7 +15,13 @@ namespace {
 /// Runs a job on `x`, which is its image or, for the adjoint, its pooled gradient. Records nothing.
 Tensor run_pool(Pooling job, const Tensor& x, const Tensor& positions) {
   const auto length = [&](const Windows& axis) { return job.is_adjoint ? axis.size.value : axis.count.value; };
-  const Tensor given = contiguous(x.device().is_cpu() ? widened(detach(x)) : detach(x));
+  // A running sum in f32 along such a window would lose its later terms.
+  const auto is_long = [](const Windows& axis) {
+    return (axis.kernel > 0 ? axis.kernel : axis.size.value / axis.count.value) > 512;
+  };
+  const bool needs_f64 = !job.is_max && (is_long(job.rows) || is_long(job.columns));
+  const Tensor given =
+      contiguous(to(detach(x), needs_f64 ? DType::f64 : (x.device().is_cpu() ? compute_type(x.dtype()) : x.dtype())));
   const Tensor result = empty({x.size(0), x.size(1), length(job.rows), length(job.columns)}, given.options());
   job.dtype = given.dtype();
   job.image = address_of(job.is_adjoint ? result : given);
