@@ -33,6 +33,9 @@ inline Shape axes_between(const Shape& shape, int first, int last) {
   return part;
 }
 
+/// All but the last two axes, for a batch of matrices.
+inline Shape batch_axes(const Shape& shape) { return axes_between(shape, 0, shape.size() - 2); }
+
 inline Shape joined(Shape front, const Shape& back) {
   for (const std::int64_t size : back) front.push_back(size);
   return front;

@@ -73,11 +73,9 @@ SHEAF_TWO(operator>=, ge) SHEAF_TWO(operator&&, logical_and) SHEAF_TWO(operator|
 SHEAF_ONE(logistic, sigmoid) SHEAF_TWO(times, weigh)
 #undef SHEAF_ONE
 #undef SHEAF_TWO
-    // clang-format on
+inline Symbol select(Symbol condition, Symbol a, Symbol b) { return apply(MapOp::where, condition, a, b); }
+// clang-format on
 
-    inline Symbol select(Symbol condition, Symbol a, Symbol b) {
-  return apply(MapOp::where, condition, a, b);
-}
 inline Symbol greater_of(Symbol a, Symbol b) { return select(a > b, a, b); }
 inline Symbol lesser_of(Symbol a, Symbol b) { return select(a < b, a, b); }
 /// At 0 it has the slope of the left side, as does a formula that then asks whether `x > 0`.

@@ -144,9 +144,8 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, SolveTriangularOptions
   require_same_device(op, impl(a), impl(b));
   if (raised(a.dtype()) != raised(b.dtype()))
     fail("{}: the operands are {} and {}; convert one with to()", op, a.dtype(), b.dtype());
-  Shape batch = axes_between(a.shape(), 0, a.dim() - 2);
-  if (b.dim() < 2 || b.size(options.left ? -2 : -1) != a.size(-1) ||
-      !broadcast_into(batch, axes_between(b.shape(), 0, b.dim() - 2)))
+  Shape batch = batch_axes(a.shape());
+  if (b.dim() < 2 || b.size(options.left ? -2 : -1) != a.size(-1) || !broadcast_into(batch, batch_axes(b.shape())))
     fail("{}: matrices of shape {} do not fit right-hand sides of shape {}; a vector needs unsqueeze()", op, a.shape(),
          b.shape());
   const Tensor triangles = widened(a), sides = expand(widened(b), joined(batch, {b.size(-2), b.size(-1)}));

@@ -21,8 +21,7 @@ Tensor log_determinant(const Tensor& factor) { return sum(log(diagonal(factor, 0
 
 /// The square of the Mahalanobis length of each vector.
 Tensor squared_lengths(const Tensor& factor, const Tensor& vectors) {
-  const Shape batch = without_axis(vectors.shape(), vectors.dim() - 1),
-              own = axes_between(factor.shape(), 0, factor.dim() - 2);
+  const Shape batch = without_axis(vectors.shape(), vectors.dim() - 1), own = batch_axes(factor.shape());
   if (!ends_with(batch, own))
     return sum(square(solve_triangular(factor, unsqueeze(vectors, -1), {.upper = false})), {-2, -1});
   // All vectors that share a matrix are columns of one system.

@@ -10,7 +10,7 @@
 
 namespace sheaf::detail {
 
-Conv::Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+Conv::Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
            const nn::ConvLayerOptions& options)
     : axes_(axes), options_(options) {
   const std::string& mode = options.padding_mode;
@@ -19,7 +19,7 @@ Conv::Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const 
   make_parameters(in_channels, out_channels, kernel_size);
 }
 
-Conv::Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+Conv::Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
            const nn::ConvTransposeLayerOptions& options)
     : axes_(axes),
       options_{options.stride, options.padding, options.dilation, options.groups,
@@ -33,7 +33,7 @@ const char* Conv::name() const {
   return output_padding_ ? (axes_ == 1 ? "ConvTranspose1d" : "ConvTranspose2d") : (axes_ == 1 ? "Conv1d" : "Conv2d");
 }
 
-void Conv::make_parameters(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size) {
+void Conv::make_parameters(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size) {
   const ImageCall call = {name(), axes_};
   const Pair kernel = call.pair_of("kernel_size", kernel_size, 1);
   call.pair_of("padding", options_.padding, 0);
@@ -86,7 +86,7 @@ std::string Conv::describe() const {
   const std::int64_t whole = weight.size(0), grouped = weight.size(1) * options_.groups;
   std::string text = fmt::format("{}({}, {}, {}", name(), output_padding_ ? whole : grouped,
                                  output_padding_ ? grouped : whole, axes_between(weight.shape(), 2, weight.dim()));
-  const auto mention = [&](const char* option, const Sizes& sizes, std::int64_t usual) {
+  const auto mention = [&](const char* option, const WindowSizes& sizes, std::int64_t usual) {
     if (sizes.list() != Shape{usual}) text += fmt::format(", {}={}", option, sizes.list());
   };
   mention("stride", options_.stride, 1);

@@ -4,7 +4,7 @@
 
 namespace sheaf::detail {
 
-Pad::Pad(int axes, const Sizes& amounts, PaddingOptions options)
+Pad::Pad(int axes, const WindowSizes& amounts, PaddingOptions options)
     : amounts_(amounts.list().begin(), amounts.list().end()), options_(std::move(options)) {
   if (amounts_.size() != 1 && std::ssize(amounts_) != 2 * axes)
     fail("pad: a layer over {} axes takes one amount or {}, got {}", axes, 2 * axes, amounts.list());

@@ -53,7 +53,7 @@ struct Layer {
   }
 
   Tensor convolve(const Tensors& x) const {
-    return conv2d(x[0], x[1], x[2], {stride, Sizes(padding), dilation, groups});
+    return conv2d(x[0], x[1], x[2], {stride, WindowSizes(padding), dilation, groups});
   }
 
   Tensor by_slices(const Tensors& x) const {

@@ -25,11 +25,10 @@ void check_attention(const Tensor& query, const Tensor& key, const Tensor& value
   if (key.dtype() != query.dtype() || value.dtype() != query.dtype())
     fail("{}: query, key and value are {}, {} and {}; convert them with to()", op, query.dtype(), key.dtype(),
          value.dtype());
-  const auto batch_of = [](const Tensor& x) { return axes_between(x.shape(), 0, x.dim() - 2); };
-  Shape batch = batch_of(query);
+  Shape batch = batch_axes(query.shape());
   if (std::min({query.dim(), key.dim(), value.dim()}) < 2 || query.size(-1) != key.size(-1) ||
-      key.size(-2) != value.size(-2) || !broadcast_into(batch, batch_of(key)) ||
-      !broadcast_into(batch, batch_of(value))) {
+      key.size(-2) != value.size(-2) || !broadcast_into(batch, batch_axes(key.shape())) ||
+      !broadcast_into(batch, batch_axes(value.shape()))) {
     fail("{}: needs [..., queries, features], [..., keys, features] and [..., keys, width], got {}, {} and {}", op,
          query.shape(), key.shape(), value.shape());
   }

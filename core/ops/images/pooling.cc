@@ -50,8 +50,8 @@ Tensor pool(const char* op, const Pooling& form, const Tensor& images) {
   return result;
 }
 
-Tensor sliding_pool(const ImageCall& call, const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options,
-                    Pooling form) {
+Tensor sliding_pool(const ImageCall& call, const Tensor& x, const WindowSizes& kernel_size,
+                    const MaxPoolOptions& options, Pooling form) {
   const Tensor images = call.as_images(x);
   const Pair kernel = call.pair_of("kernel_size", kernel_size, 1),
              stride = options.stride.list().empty() ? kernel : call.pair_of("stride", options.stride, 1),
@@ -79,17 +79,17 @@ Tensor sliding_pool(const ImageCall& call, const Tensor& x, const Sizes& kernel_
   return call.like_input(pool(call.op, form, images), x);
 }
 
-Tensor max_pool(const ImageCall& call, const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+Tensor max_pool(const ImageCall& call, const Tensor& x, const WindowSizes& kernel_size, const MaxPoolOptions& options) {
   return sliding_pool(call, x, kernel_size, options, {{}, {}, true, 0, {}, {}});
 }
 
-Tensor avg_pool(const ImageCall& call, const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+Tensor avg_pool(const ImageCall& call, const Tensor& x, const WindowSizes& kernel_size, const AvgPoolOptions& options) {
   if (options.divisor_override == 0) fail("{}: divisor_override cannot be 0", call.op);
   return sliding_pool(call, x, kernel_size, {options.stride, options.padding, 1, options.ceil_mode},
                       {{}, {}, false, 0, {}, {}, options.count_include_pad, options.divisor_override.value_or(0)});
 }
 
-Tensor adaptive_pool(const ImageCall& call, const Tensor& x, const Sizes& output_size, bool is_max) {
+Tensor adaptive_pool(const ImageCall& call, const Tensor& x, const WindowSizes& output_size, bool is_max) {
   const Tensor images = call.as_images(x);
   const Pair count = call.pair_of("output_size", output_size, 1);
   if (!is_max && count == Pair{1, 1}) return call.like_input(mean(images, {2, 3}, {.keepdim = true}), x);
@@ -102,35 +102,35 @@ Tensor adaptive_pool(const ImageCall& call, const Tensor& x, const Sizes& output
 
 }  // namespace
 
-Tensor max_pool1d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+Tensor max_pool1d(const Tensor& x, const WindowSizes& kernel_size, const MaxPoolOptions& options) {
   return max_pool({"max_pool1d", 1}, x, kernel_size, options);
 }
 
-Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+Tensor max_pool2d(const Tensor& x, const WindowSizes& kernel_size, const MaxPoolOptions& options) {
   return max_pool({"max_pool2d", 2}, x, kernel_size, options);
 }
 
-Tensor avg_pool1d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+Tensor avg_pool1d(const Tensor& x, const WindowSizes& kernel_size, const AvgPoolOptions& options) {
   return avg_pool({"avg_pool1d", 1}, x, kernel_size, options);
 }
 
-Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+Tensor avg_pool2d(const Tensor& x, const WindowSizes& kernel_size, const AvgPoolOptions& options) {
   return avg_pool({"avg_pool2d", 2}, x, kernel_size, options);
 }
 
-Tensor adaptive_max_pool1d(const Tensor& x, const Sizes& output_size) {
+Tensor adaptive_max_pool1d(const Tensor& x, const WindowSizes& output_size) {
   return adaptive_pool({"adaptive_max_pool1d", 1}, x, output_size, true);
 }
 
-Tensor adaptive_max_pool2d(const Tensor& x, const Sizes& output_size) {
+Tensor adaptive_max_pool2d(const Tensor& x, const WindowSizes& output_size) {
   return adaptive_pool({"adaptive_max_pool2d", 2}, x, output_size, true);
 }
 
-Tensor adaptive_avg_pool1d(const Tensor& x, const Sizes& output_size) {
+Tensor adaptive_avg_pool1d(const Tensor& x, const WindowSizes& output_size) {
   return adaptive_pool({"adaptive_avg_pool1d", 1}, x, output_size, false);
 }
 
-Tensor adaptive_avg_pool2d(const Tensor& x, const Sizes& output_size) {
+Tensor adaptive_avg_pool2d(const Tensor& x, const WindowSizes& output_size) {
   return adaptive_pool({"adaptive_avg_pool2d", 2}, x, output_size, false);
 }
 

@@ -8,14 +8,15 @@
 
 namespace sheaf {
 
-Padding::Padding(const char* name) : Sizes(0), is_same_(name != nullptr && name == std::string_view("same")) {
+ConvPadding::ConvPadding(const char* name)
+    : WindowSizes(0), is_same_(name != nullptr && name == std::string_view("same")) {
   if (!is_same_ && (name == nullptr || name != std::string_view("valid")))
     detail::fail(R"(padding: must be sizes, "same" or "valid", got "{}")", name != nullptr ? name : "");
 }
 
 namespace detail {
 
-Pair ImageCall::pair_of(const char* option, const Sizes& given, std::int64_t least) const {
+Pair ImageCall::pair_of(const char* option, const WindowSizes& given, std::int64_t least) const {
   // So that no product of two can overflow.
   constexpr std::int64_t most = 1 << 30;
   const Shape& sizes = given.list();

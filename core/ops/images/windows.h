@@ -16,7 +16,7 @@ using Pair = std::array<std::int64_t, 2>;
 /// The checks and shapes of a call over `axes` axes.
 struct ImageCall {
   /// An option for both axes, each checked to be `least` or more. A sequence's only row gets `least`.
-  Pair pair_of(const char* option, const Sizes& given, std::int64_t least) const;
+  Pair pair_of(const char* option, const WindowSizes& given, std::int64_t least) const;
   /// `x` as [batch, channels, rows, columns].
   Tensor as_images(const Tensor& x) const;
   /// Undoes that for a result.

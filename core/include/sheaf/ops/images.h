@@ -10,17 +10,17 @@
 namespace sheaf {
 
 /// One size for all axes of an image, or one for each: `3`, or `{3, 5}` for rows and columns.
-class Sizes : public Dims {
+class WindowSizes : public Dims {
  public:
   using Dims::Dims;
 };
 
 /// Sizes to add at both ends, or "valid" for none, or "same" for what keeps the input's size.
-class Padding : public Sizes {
+class ConvPadding : public WindowSizes {
  public:
-  using Sizes::Sizes;
-  Padding(const Sizes& sizes) : Sizes(sizes) {}
-  Padding(const char* name);
+  using WindowSizes::WindowSizes;
+  ConvPadding(const WindowSizes& sizes) : WindowSizes(sizes) {}
+  ConvPadding(const char* name);
 
   bool is_same() const { return is_same_; }
 
@@ -29,9 +29,9 @@ class Padding : public Sizes {
 };
 
 struct ConvOptions {
-  Sizes stride = 1;
-  Padding padding = 0;
-  Sizes dilation = 1;
+  WindowSizes stride = 1;
+  ConvPadding padding = 0;
+  WindowSizes dilation = 1;
   std::int64_t groups = 1;
 };
 
@@ -40,12 +40,12 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, co
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 
 struct ConvTransposeOptions {
-  Sizes stride = 1;
-  Sizes padding = 0;
+  WindowSizes stride = 1;
+  WindowSizes padding = 0;
   /// Added at the end, to choose among the sizes that a strided convolution would take to the input's.
-  Sizes output_padding = 0;
+  WindowSizes output_padding = 0;
   std::int64_t groups = 1;
-  Sizes dilation = 1;
+  WindowSizes dilation = 1;
 };
 
 /// The gradient of a convolution by its input. `weight` is [in channels, out channels / groups, ...].
@@ -56,34 +56,34 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
 
 struct MaxPoolOptions {
   /// By default the kernel's size.
-  Sizes stride = {};
-  Sizes padding = 0;
-  Sizes dilation = 1;
+  WindowSizes stride = {};
+  WindowSizes padding = 0;
+  WindowSizes dilation = 1;
   /// Keeps a last window that reaches past the end.
   bool ceil_mode = false;
 };
 
 /// NaN wins. The first of the largest gets the gradient.
-Tensor max_pool1d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
-Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool1d(const Tensor& x, const WindowSizes& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool2d(const Tensor& x, const WindowSizes& kernel_size, const MaxPoolOptions& options = {});
 
 struct AvgPoolOptions {
   /// By default the kernel's size.
-  Sizes stride = {};
-  Sizes padding = 0;
+  WindowSizes stride = {};
+  WindowSizes padding = 0;
   bool ceil_mode = false;
   bool count_include_pad = true;
   std::optional<std::int64_t> divisor_override = {};
 };
 
-Tensor avg_pool1d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options = {});
-Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool1d(const Tensor& x, const WindowSizes& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool2d(const Tensor& x, const WindowSizes& kernel_size, const AvgPoolOptions& options = {});
 
 /// These choose the windows that give `output_size`.
-Tensor adaptive_max_pool1d(const Tensor& x, const Sizes& output_size);
-Tensor adaptive_max_pool2d(const Tensor& x, const Sizes& output_size);
-Tensor adaptive_avg_pool1d(const Tensor& x, const Sizes& output_size);
-Tensor adaptive_avg_pool2d(const Tensor& x, const Sizes& output_size);
+Tensor adaptive_max_pool1d(const Tensor& x, const WindowSizes& output_size);
+Tensor adaptive_max_pool2d(const Tensor& x, const WindowSizes& output_size);
+Tensor adaptive_avg_pool1d(const Tensor& x, const WindowSizes& output_size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const WindowSizes& output_size);
 
 struct PaddingOptions {
   /// "constant", "reflect", "replicate" or "circular".
@@ -103,10 +103,10 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, std::same_
 void conv1d(const Tensor&, const Tensor&, const Tensor&, detail::Integer auto,
             auto...) = delete;  // Write {.stride = 2}.
 void conv2d(const Tensor&, const Tensor&, const Tensor&, detail::Integer auto,
-            auto...) = delete;                                                         // Write {.stride = 2}.
-void max_pool1d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
-void max_pool2d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
-void avg_pool1d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
-void avg_pool2d(const Tensor&, const Sizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+            auto...) = delete;                                                               // Write {.stride = 2}.
+void max_pool1d(const Tensor&, const WindowSizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void max_pool2d(const Tensor&, const WindowSizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void avg_pool1d(const Tensor&, const WindowSizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
+void avg_pool2d(const Tensor&, const WindowSizes&, detail::Integer auto, auto...) = delete;  // Write {.stride = 2}.
 
 }  // namespace sheaf

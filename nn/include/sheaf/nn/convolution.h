@@ -8,9 +8,9 @@
 namespace sheaf::nn {
 
 struct ConvLayerOptions {
-  Sizes stride = 1;
-  Padding padding = 0;
-  Sizes dilation = 1;
+  WindowSizes stride = 1;
+  ConvPadding padding = 0;
+  WindowSizes dilation = 1;
   std::int64_t groups = 1;
   bool bias = true;
   /// "zeros", or one of `pad`'s other modes.
@@ -20,12 +20,12 @@ struct ConvLayerOptions {
 };
 
 struct ConvTransposeLayerOptions {
-  Sizes stride = 1;
-  Sizes padding = 0;
-  Sizes output_padding = 0;
+  WindowSizes stride = 1;
+  WindowSizes padding = 0;
+  WindowSizes output_padding = 0;
   std::int64_t groups = 1;
   bool bias = true;
-  Sizes dilation = 1;
+  WindowSizes dilation = 1;
   Device device = {};
   DType dtype = DType::f32;
 };
@@ -45,19 +45,19 @@ class Conv : public nn::Module {
   nn::Parameter weight, bias;
 
  protected:
-  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
        const nn::ConvLayerOptions& options);
-  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  Conv(int axes, std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
        const nn::ConvTransposeLayerOptions& options);
 
  private:
   const char* name() const;
-  void make_parameters(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size);
+  void make_parameters(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size);
 
   int axes_;
   nn::ConvLayerOptions options_;
   /// Present if it is transposed.
-  std::optional<Sizes> output_padding_;
+  std::optional<WindowSizes> output_padding_;
 };
 
 }  // namespace sheaf::detail
@@ -67,38 +67,38 @@ namespace sheaf::nn {
 // The ops of the same names, as layers: `Conv2d(3, 32, 8, {.stride = 4})`, or `Conv2d(3, 32, 8, 4)`.
 
 struct Conv1d : detail::Conv {
-  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
          const ConvLayerOptions& options = {})
       : Conv(1, in_channels, out_channels, kernel_size, options) {}
-  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size, detail::Integer auto stride,
-         const Padding& padding = 0)
+  Conv1d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
+         detail::Integer auto stride, const ConvPadding& padding = 0)
       : Conv1d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct Conv2d : detail::Conv {
-  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
          const ConvLayerOptions& options = {})
       : Conv(2, in_channels, out_channels, kernel_size, options) {}
-  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size, detail::Integer auto stride,
-         const Padding& padding = 0)
+  Conv2d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
+         detail::Integer auto stride, const ConvPadding& padding = 0)
       : Conv2d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct ConvTranspose1d : detail::Conv {
-  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
                   const ConvTransposeLayerOptions& options = {})
       : Conv(1, in_channels, out_channels, kernel_size, options) {}
-  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                  detail::Integer auto stride, const Sizes& padding = 0)
+  ConvTranspose1d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
+                  detail::Integer auto stride, const WindowSizes& padding = 0)
       : ConvTranspose1d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 
 struct ConvTranspose2d : detail::Conv {
-  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
                   const ConvTransposeLayerOptions& options = {})
       : Conv(2, in_channels, out_channels, kernel_size, options) {}
-  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                  detail::Integer auto stride, const Sizes& padding = 0)
+  ConvTranspose2d(std::int64_t in_channels, std::int64_t out_channels, const WindowSizes& kernel_size,
+                  detail::Integer auto stride, const WindowSizes& padding = 0)
       : ConvTranspose2d(in_channels, out_channels, kernel_size, {.stride = stride, .padding = padding}) {}
 };
 

@@ -5,74 +5,41 @@
 #include "sheaf/nn/module.h"
 #include "sheaf/ops/images.h"
 
+namespace sheaf::detail {
+
+template <class Options, Tensor (*Op)(const Tensor&, const WindowSizes&, const Options&)>
+struct SlidingPool : nn::Module {
+  explicit SlidingPool(const WindowSizes& kernel, const Options& chosen = {}) : kernel_size(kernel), options(chosen) {}
+  SlidingPool(const WindowSizes& kernel, Integer auto stride, const WindowSizes& padding = 0)
+      : SlidingPool(kernel, {.stride = stride, .padding = padding}) {}
+  Tensor operator()(const Tensor& x) const { return Op(x, kernel_size, options); }
+
+  WindowSizes kernel_size;
+  Options options;
+};
+
+template <Tensor (*Op)(const Tensor&, const WindowSizes&)>
+struct AdaptivePool : nn::Module {
+  explicit AdaptivePool(const WindowSizes& size) : output_size(size) {}
+  Tensor operator()(const Tensor& x) const { return Op(x, output_size); }
+
+  WindowSizes output_size;
+};
+
+}  // namespace sheaf::detail
+
 namespace sheaf::nn {
 
-struct MaxPool1d : Module {
-  explicit MaxPool1d(const Sizes& kernel, const MaxPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
-  MaxPool1d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
-      : MaxPool1d(kernel, {.stride = stride, .padding = padding}) {}
-  Tensor operator()(const Tensor& x) const { return max_pool1d(x, kernel_size, options); }
+/// Each takes the kernel's size, and then its op's options, or a stride and a padding.
+using MaxPool1d = detail::SlidingPool<MaxPoolOptions, max_pool1d>;
+using MaxPool2d = detail::SlidingPool<MaxPoolOptions, max_pool2d>;
+using AvgPool1d = detail::SlidingPool<AvgPoolOptions, avg_pool1d>;
+using AvgPool2d = detail::SlidingPool<AvgPoolOptions, avg_pool2d>;
 
-  Sizes kernel_size;
-  MaxPoolOptions options;
-};
-
-struct MaxPool2d : Module {
-  explicit MaxPool2d(const Sizes& kernel, const MaxPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
-  MaxPool2d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
-      : MaxPool2d(kernel, {.stride = stride, .padding = padding}) {}
-  Tensor operator()(const Tensor& x) const { return max_pool2d(x, kernel_size, options); }
-
-  Sizes kernel_size;
-  MaxPoolOptions options;
-};
-
-struct AvgPool1d : Module {
-  explicit AvgPool1d(const Sizes& kernel, const AvgPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
-  AvgPool1d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
-      : AvgPool1d(kernel, {.stride = stride, .padding = padding}) {}
-  Tensor operator()(const Tensor& x) const { return avg_pool1d(x, kernel_size, options); }
-
-  Sizes kernel_size;
-  AvgPoolOptions options;
-};
-
-struct AvgPool2d : Module {
-  explicit AvgPool2d(const Sizes& kernel, const AvgPoolOptions& chosen = {}) : kernel_size(kernel), options(chosen) {}
-  AvgPool2d(const Sizes& kernel, detail::Integer auto stride, const Sizes& padding = 0)
-      : AvgPool2d(kernel, {.stride = stride, .padding = padding}) {}
-  Tensor operator()(const Tensor& x) const { return avg_pool2d(x, kernel_size, options); }
-
-  Sizes kernel_size;
-  AvgPoolOptions options;
-};
-
-struct AdaptiveMaxPool1d : Module {
-  explicit AdaptiveMaxPool1d(const Sizes& size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_max_pool1d(x, output_size); }
-
-  Sizes output_size;
-};
-
-struct AdaptiveMaxPool2d : Module {
-  explicit AdaptiveMaxPool2d(const Sizes& size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_max_pool2d(x, output_size); }
-
-  Sizes output_size;
-};
-
-struct AdaptiveAvgPool1d : Module {
-  explicit AdaptiveAvgPool1d(const Sizes& size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool1d(x, output_size); }
-
-  Sizes output_size;
-};
-
-struct AdaptiveAvgPool2d : Module {
-  explicit AdaptiveAvgPool2d(const Sizes& size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool2d(x, output_size); }
-
-  Sizes output_size;
-};
+/// Each takes the output's size.
+using AdaptiveMaxPool1d = detail::AdaptivePool<adaptive_max_pool1d>;
+using AdaptiveMaxPool2d = detail::AdaptivePool<adaptive_max_pool2d>;
+using AdaptiveAvgPool1d = detail::AdaptivePool<adaptive_avg_pool1d>;
+using AdaptiveAvgPool2d = detail::AdaptivePool<adaptive_avg_pool2d>;
 
 }  // namespace sheaf::nn

@@ -34,7 +34,7 @@ class Pad : public nn::Module {
   Tensor operator()(const Tensor& x) const { return pad(x, amounts_, options_); }
 
  protected:
-  Pad(int axes, const Sizes& amounts, PaddingOptions options);
+  Pad(int axes, const WindowSizes& amounts, PaddingOptions options);
 
  private:
   std::vector<std::int64_t> amounts_;
@@ -48,35 +48,35 @@ namespace sheaf::nn {
 // `pad` as modules. They take one amount for every side, or {left, right} and in two dimensions {..., top, bottom}.
 
 struct ZeroPad1d : detail::Pad {
-  explicit ZeroPad1d(const Sizes& padding) : Pad(1, padding, {}) {}
+  explicit ZeroPad1d(const WindowSizes& padding) : Pad(1, padding, {}) {}
 };
 
 struct ZeroPad2d : detail::Pad {
-  explicit ZeroPad2d(const Sizes& padding) : Pad(2, padding, {}) {}
+  explicit ZeroPad2d(const WindowSizes& padding) : Pad(2, padding, {}) {}
 };
 
 struct ConstantPad1d : detail::Pad {
-  ConstantPad1d(const Sizes& padding, Scalar value) : Pad(1, padding, {.value = value}) {}
+  ConstantPad1d(const WindowSizes& padding, Scalar value) : Pad(1, padding, {.value = value}) {}
 };
 
 struct ConstantPad2d : detail::Pad {
-  ConstantPad2d(const Sizes& padding, Scalar value) : Pad(2, padding, {.value = value}) {}
+  ConstantPad2d(const WindowSizes& padding, Scalar value) : Pad(2, padding, {.value = value}) {}
 };
 
 struct ReflectionPad1d : detail::Pad {
-  explicit ReflectionPad1d(const Sizes& padding) : Pad(1, padding, {.mode = "reflect"}) {}
+  explicit ReflectionPad1d(const WindowSizes& padding) : Pad(1, padding, {.mode = "reflect"}) {}
 };
 
 struct ReflectionPad2d : detail::Pad {
-  explicit ReflectionPad2d(const Sizes& padding) : Pad(2, padding, {.mode = "reflect"}) {}
+  explicit ReflectionPad2d(const WindowSizes& padding) : Pad(2, padding, {.mode = "reflect"}) {}
 };
 
 struct ReplicationPad1d : detail::Pad {
-  explicit ReplicationPad1d(const Sizes& padding) : Pad(1, padding, {.mode = "replicate"}) {}
+  explicit ReplicationPad1d(const WindowSizes& padding) : Pad(1, padding, {.mode = "replicate"}) {}
 };
 
 struct ReplicationPad2d : detail::Pad {
-  explicit ReplicationPad2d(const Sizes& padding) : Pad(2, padding, {.mode = "replicate"}) {}
+  explicit ReplicationPad2d(const WindowSizes& padding) : Pad(2, padding, {.mode = "replicate"}) {}
 };
 
 }  // namespace sheaf::nn
