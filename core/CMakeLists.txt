@@ -38,11 +38,11 @@ target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc
   cpu/chain.cc cpu/gemm.cc cpu/index.cc cpu/lines.cc cpu/rows.cc cpu/sort.cc cpu/threads.cc cpu/tiles.cc
-  cpu/windows.cc)
+  cpu/patches.cc)
 # Highway includes each of these again for every instruction set, so each is a unit of its own.
 target_sources(sheaf_cpu PRIVATE
   cpu/adam.cc cpu/copy_plane.cc cpu/copy_rows.cc cpu/extractor.cc cpu/fused.cc cpu/line_kernel.cc cpu/map.cc
-  cpu/product.cc cpu/random.cc cpu/reduce.cc cpu/row_kernels.cc cpu/small_gemm.cc)
+  cpu/pooling.cc cpu/product.cc cpu/random.cc cpu/reduce.cc cpu/row_kernels.cc cpu/small_gemm.cc)
 target_link_libraries(sheaf_cpu PRIVATE sheaf::hwy OpenMP::OpenMP_CXX)
 # AVX-512, AVX2, NEON and plain code, and no others, since each multiplies the time to compile and the library's size.
 # The vectors of SVE and RVV have no size, so no struct could hold one.

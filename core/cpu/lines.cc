@@ -78,7 +78,11 @@ void run(const Search& job) {
     parallel_for(job.rows * job.count, 16, [&](std::int64_t begin, std::int64_t end) {
       const Search own = job;  // The stores cannot alias this.
       const Divisor count(own.count);
-      for (std::int64_t i = begin; i < end; ++i) search_line<T>(own, count.quotient_of(i), i);
+      for (std::int64_t i = begin; i < end;) {
+        const std::int64_t row = count.quotient_of(i), stop = std::min((row + 1) * own.count, end);
+        for (; i + 8 <= stop; i += 8) search_line<T, 8>(own, row, i);
+        for (; i < stop; ++i) search_line<T>(own, row, i);
+      }
     });
   });
 }

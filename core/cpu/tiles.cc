@@ -1,6 +1,7 @@
 #include "core/cpu/tiles.h"
 
 #include <cstring>
+#include <utility>
 
 #include "core/kernels/convert.h"
 
@@ -15,6 +16,7 @@ class Tiler {
   Tiler(const Kernel& kernel, const Loop& loop)
       : kernel_(kernel), loop_(loop), size_(static_cast<std::int64_t>(element_size(kernel.compute))) {
     arguments_.context = kernel.context;
+    std::fill_n(packed_, loop.count, Packed{});
   }
 
   void run(const Plane* planes, std::int64_t rows, std::int64_t columns) {
@@ -29,6 +31,13 @@ class Tiler {
   }
 
  private:
+  struct Packed {
+    bool operator==(const Packed&) const = default;
+
+    const char* data;
+    std::int64_t rows, columns;
+  };
+
   static bool is_constant(const Plane& plane) { return plane.row_stride == 0 && plane.column_stride == 0; }
   bool has_native_rows(const Plane& plane) const { return plane.dtype == kernel_.compute && plane.column_stride == 1; }
   std::int64_t whole_vectors(std::int64_t count) const { return count & -std::int64_t{kernel_.lanes}; }
@@ -82,13 +91,16 @@ class Tiler {
         arguments_.operands[i] = {plane.data, plane.row_stride * size_, -1};
         continue;
       }
+      // A row that is repeated, such as a bias, need not be packed again for the next tile.
+      const Packed wanted = {plane.row_stride == 0 ? plane.data : nullptr, rows, columns};
+      const bool is_packed = std::exchange(packed_[i], wanted) == wanted && wanted.data != nullptr;
       if (keeps_rows && plane.column_stride == 0 && i >= kernel_.outputs) {
         copy_plane({tiles_[i], kernel_.compute, kernel_.lanes, 1}, plane, rows, kernel_.lanes);
         arguments_.operands[i] = {tiles_[i], kernel_.lanes * size_, 0};
         continue;
       }
       arguments_.operands[i] = {tiles_[i], columns * size_, -1};
-      if (i < kernel_.outputs) continue;
+      if (i < kernel_.outputs || is_packed) continue;
       // Stale bytes in the spare lanes could be subnormal, and slow.
       if (full < count) std::memset(tiles_[i] + full * size_, 0, widest_vector);
       copy_plane(tile(i), plane, rows, columns);
@@ -102,6 +114,7 @@ class Tiler {
   }
 
   alignas(widest_vector) char tiles_[Loop::max_operands][tile_bytes + widest_vector];
+  Packed packed_[Loop::max_operands];
   KernelArguments arguments_;
   const Kernel& kernel_;
   const Loop& loop_;

@@ -119,26 +119,25 @@ SHEAF_INLINE void unravel_line(const Unravel& job, std::int64_t i) {
   coordinates[0] = rest;
 }
 
-/// How many of `length` sorted keys come before the value, without a branch on any.
-template <class T>
-SHEAF_INLINE std::int64_t count_before(const T* keys, std::int64_t length, T value, bool counts_ties) {
+/// Searches one row for `Count` neighbouring values, without a branch on any key. Several go side by side, since each
+/// step waits for the one before.
+template <class T, int Count = 1>
+SHEAF_INLINE void search_line(const Search& job, std::int64_t row, std::int64_t first) {
+  const T* keys = job.keys.as<const T>() + row * job.length;
+  const bool is_share = job.mode == Search::Mode::share, counts_ties = job.mode != Search::Mode::before;
   // A NaN comes last, as it does in a sort.
-  const auto is_before = [&](T key) {
+  const auto is_before = [&](T key, T value) {
     return counts_ties ? (key <= value) | (value != value) : !(key >= value) & (key == key);
   };
-  std::int64_t found = 0;
-  for (std::int64_t left = length + 1; left > 1; left -= left / 2)
-    found += -std::int64_t{is_before(keys[found + left / 2 - 1])} & left / 2;
-  return found;
-}
-
-template <class T>
-SHEAF_INLINE void search_line(const Search& job, std::int64_t row, std::int64_t i) {
-  const T *keys = job.keys.as<const T>() + row * job.length, value = job.values.as<const T>()[i];
-  const bool is_share = job.mode == Search::Mode::share;
-  job.positions.as<std::int64_t>()[i] =
-      count_before(keys, job.length - (is_share ? 1 : 0), is_share ? value * keys[job.length - 1] : value,
-                   job.mode != Search::Mode::before);
+  T values[Count];
+  std::int64_t found[Count] = {};
+  for (int i = 0; i < Count; ++i)
+    values[i] = job.values.as<const T>()[first + i] * (is_share ? keys[job.length - 1] : T(1));
+  for (std::int64_t left = job.length + (is_share ? 0 : 1); left > 1; left -= left / 2) {
+    for (int i = 0; i < Count; ++i)
+      found[i] += -std::int64_t{is_before(keys[found[i] + left / 2 - 1], values[i])} & left / 2;
+  }
+  for (int i = 0; i < Count; ++i) job.positions.as<std::int64_t>()[first + i] = found[i];
 }
 
 }  // namespace sheaf::detail

@@ -195,10 +195,8 @@ std::int64_t most_elements(const Case& row) {
 // Slow, so `./dev test --full` runs it. Equal terms, and gradients of 0.1, are the worst case for a running sum.
 TEST(LongCases, DISABLED_MatchF64OverAMillionElements) {
   const auto tenths = [](const Tensor& y) { return full_like(y, 0.1F); };
-  // Through a BatchNorm, equal gradients cancel to 0, which would leave only their rounding to compare.
-  const auto tenths_then_zeros = [](const Tensor& y) {
-    return where(arange(y.numel()).view(y.shape()) < y.numel() / 2, full_like(y, 0.1F), 0);
-  };
+  // Equal gradients times standardised values sum to about 0, which would leave only their rounding to compare.
+  const auto rectified = [](const Tensor& y) { return 0.1F * relu(detach(y)); };
   for (const Case& short_row : all_cases()) {
     // A recurrent layer would take a million steps.
     if (short_row.name.find("LSTM") != std::string::npos || short_row.name.find("GRU") != std::string::npos) continue;
@@ -207,7 +205,7 @@ TEST(LongCases, DISABLED_MatchF64OverAMillionElements) {
       if (at_100 == 0 || most_elements(resized(short_row, dim, 200)) > 3 * at_100) continue;
       const Case row = resized(short_row, dim, 50'000'000 / at_100 * 2);
       SCOPED_TRACE(row.name + " along " + std::to_string(dim));
-      const auto seed = mentions(row, {"BatchNorm"}) ? +tenths_then_zeros : +tenths;
+      const auto seed = mentions(row, {"BatchNorm", "GroupNorm"}) ? +rectified : +tenths;
       // Likewise for a mask's gradient among equal values, so there only the queries are equal.
       const std::size_t which = mentions(row, {"TanhNormal log_prob", "masked Multihead"}) ? 0 : row.inputs.size();
       for (const Change& change : {all_to(0.3F), Change(std::identity())}) {

@@ -100,18 +100,20 @@ TEST(CpuImages, LargeConvolutionsGoInChunks) {
   Layer{{2, 2, 400, 301}, {1, 2, 5, 3}, {2, 1}, {3, 0}, {1, 2}, 1}.check(Device(), {DType::f64, DType::f32});
 }
 
-TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
+void check_random_pools(Device device) {
   for (int i = 0; i < 30; ++i) {
     const Shape kernel = {draw(1, 4), draw(1, 4)}, stride = {draw(1, 4), draw(1, 3)},
                 dilation = {draw(1, 2), draw(1, 3)};
     const Shape padding = {draw(0, kernel[0] / 2), draw(0, kernel[1] / 2)};
-    const Tensors x = {
-        randn({2, draw(1, 20), kernel[0] * dilation[0] + draw(0, 6), kernel[1] * dilation[1] + draw(0, 40)})};
+    // The CPU takes a large image in bands, and has another way for long rows.
+    const std::int64_t scale = device.is_cpu() && i % 2 == 0 ? 8 : 1;
+    const Tensors x = {randn({draw(1, 2), draw(1, 12), kernel[0] * dilation[0] + draw(0, 6 * scale),
+                              kernel[1] * dilation[1] + draw(0, 40 * scale)})};
     const auto taps = [&](const Tensor& own, double fill, const Shape& gaps) {
       return taps_of(pad(own, {padding[1], padding[1], padding[0], padding[0]}, {.value = fill}), kernel, stride, gaps);
     };
     const auto check = [&](const auto& actual, const auto& expected) {
-      expect_same(results_of(actual, x, device(), DType::f32), results_of(expected, x, Device(), DType::f64), 1e-6);
+      expect_same(results_of(actual, x, device, DType::f32), results_of(expected, x, Device(), DType::f64), 1e-6);
     };
     check(
         [&](const Tensors& own) {
@@ -119,7 +121,7 @@ TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
         },
         [&](const Tensors& own) { return taps(own[0], -HUGE_VAL, dilation).max(-1).values; });
     // With no gradient, no positions are kept.
-    EXPECT_TRUE(is_close(max_pool2d(x[0].to(device()), kernel, {stride, padding, dilation}),
+    EXPECT_TRUE(is_close(max_pool2d(x[0].to(device), kernel, {stride, padding, dilation}),
                          taps(x[0], -INFINITY, dilation).amax(-1), {0, 0}));
     check(
         [&](const Tensors& own) {
@@ -129,6 +131,10 @@ TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
           return taps(own[0], 0, {1, 1}).sum(-1) / 3;
         });
   }
+}
+
+TEST_P(Images, RandomPoolsMatchReductionsOverSlices) {
+  device().is_cpu() ? for_each_instruction_set([] { check_random_pools(Device()); }) : check_random_pools(device());
 }
 
 TEST_P(Images, PoolsAtTiesNaNsAndSmallInputs) {
@@ -144,6 +150,16 @@ TEST_P(Images, PoolsAtTiesNaNsAndSmallInputs) {
   EXPECT_TRUE(has_values(wider, {2, 3, 4}));
   EXPECT_TRUE(has_values(grad({wider.sum()}, {pair})[0], {1.5, 1.5}));
   EXPECT_TRUE(has_values(adaptive_max_pool1d(pair, 3), {2, 4, 4}));
+}
+
+TEST(CpuImages, LongSumsKeepTheirLaterTerms) {
+  const Tensor line = full({1, 4, 100'000}, 0.3F), weight = ones({4, 4, 3}).requires_grad_();
+  EXPECT_TRUE(has_values(adaptive_avg_pool1d(line[0][0].view(1, -1), 2), {0.3, 0.3}, {1e-6}));
+  for (const Tensor& x : {line, line.view(-1, 4, 10)}) {
+    const Tensor y = conv1d(x, weight, {}, {});
+    const double expected = 0.03 * static_cast<double>(y.numel()) / 4;
+    EXPECT_TRUE(is_close(grad({0.1F * y.sum()}, {weight})[0], full_like(weight, expected), {2e-5}));
+  }
 }
 
 TEST_P(Images, PadTakesAnyTypeAndCuts) {
