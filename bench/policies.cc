@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <map>
 
 #include "bench/updates.h"
@@ -82,6 +83,22 @@ void train(const Run& run, const nn::Sequential& weights, const auto& policy, bo
   run.count_flops(3 * forward_flops(run) - 2 * run.size.numel() * observations);
 }
 
+/// A walking robot's policy, loaded from an ONNX file. The sizes are the batch and those of the layers.
+void act_from_onnx(const Run& run) {
+  nn::Sequential network;
+  for (int i = 1; i + 1 < run.size.size(); ++i) {
+    if (i > 1) network.push_back(nn::ELU());
+    network.push_back(nn::Linear(run.size[i], run.size[i + 1]));
+  }
+  const Tensor obs = run.randn({run.size[0], run.size[1]});
+  const std::string path = std::filesystem::temp_directory_path() / "sheaf_bench.onnx";
+  nn::save_onnx(nn::TensorDictModule(network, {"obs"}, {"action"}), {{"obs", obs.cpu()}}, path);
+  const nn::OnnxModule policy = nn::load_onnx(path);
+  policy.to(run.device);
+  const NoGrad no_grad;
+  run.measure([&] { return policy(obs); }, {{"obs", obs}});
+}
+
 using MakeUpdate = Update (*)(const Shape&, Device);
 
 void add_captured(const std::string& name, const std::vector<Shape>& sizes, MakeUpdate make,
@@ -138,6 +155,7 @@ void add_policies() {
     run.measure([&] { return act(policy, obs); }, inputs.set("obs", obs));
     run.count_flops(forward_flops(run));
   });
+  add("onnx", {{1, 45, 512, 256, 128, 12}}, act_from_onnx);
   add("step", {{64, 64}, {640, 64}, {256, 256}, {2560, 256}, {4096, 256}, {40960, 256}}, [](const Run& run) {
     const nn::Sequential policy = make_policy(run);
     train(run, policy, policy);

@@ -7,6 +7,11 @@ find_package(fmt 8 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+# Only headers, which have no package file.
+find_path(SHEAF_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(NOT SHEAF_PROTOZERO_INCLUDE_DIR)
+  message(FATAL_ERROR "Install protozero (on Debian, libprotozero-dev), or set SHEAF_PROTOZERO_INCLUDE_DIR.")
+endif()
 
 # Clang and GCC mangle one function of fmt 9 differently, so Clang cannot link to a distribution's copy of it.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND fmt_VERSION VERSION_LESS 10)

@@ -31,9 +31,13 @@ sheaf_unit(sheaf_core program.cc
   program/passes/dead_tasks.cc program/passes/sums.cc program/passes/tails.cc)
 # Apart, so that a program that opens no file links neither these nor libzip.
 sheaf_unit(sheaf_core files.cc
-  files/array.cc files/file.cc files/json.cc files/load.cc files/npy.cc files/npy_header.cc files/npz.cc
-  files/safetensors.cc files/structure.cc)
+  files/archive.cc files/array.cc files/describe.cc files/file.cc files/json.cc files/load.cc files/safetensors.cc
+  files/shards.cc files/structure.cc
+  files/numpy/npy.cc files/numpy/npy_header.cc files/numpy/npz.cc
+  files/onnx/model.cc files/onnx/read.cc files/onnx/write.cc
+  files/torch/arrays.cc files/torch/bundle.cc files/torch/pickle.cc files/torch/torch_files.cc files/torch/values.cc)
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip)
+target_include_directories(sheaf_core SYSTEM PRIVATE ${SHEAF_PROTOZERO_INCLUDE_DIR})
 
 sheaf_layer(cpu)
 sheaf_unit(sheaf_cpu cpu.cc

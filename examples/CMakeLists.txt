@@ -10,7 +10,7 @@ if(SHEAF_GPU_BACK_END STREQUAL "simulated")
   target_compile_definitions(example_support PRIVATE GPUS_ARE_SIMULATED)
 endif()
 
-foreach(name first_program fit ppo sac)
+foreach(name first_program fit ppo sac show)
   add_executable(${name} ${name}.cc)
   target_link_libraries(${name} PRIVATE example_support)
   sheaf_warnings(${name})
@@ -52,6 +52,10 @@ if(SHEAF_TESTS)
   example_test(FitListsTheKeys "no array of numbers \"state\".*obs .8, 100, 2." ${fit} --obs state --action action)
   example_test(FitNamesANan "\"broken\" has nan in row 5, at .5, 17, 1." ${fit} --obs broken --action action)
   example_test(FitNamesUnequalRows "shape .8, 100, 2. and \"short\" .8, 99." ${fit} --obs obs --action short)
+
+  add_test(NAME Examples.ShowListsAFile COMMAND show ${PROJECT_SOURCE_DIR}/tests/fixtures/files/lstm.onnx)
+  set_tests_properties(Examples.ShowListsAFile PROPERTIES
+    PASS_REGULAR_EXPRESSION "input in0: f32 .1, 3.*op LSTM: 2" FAIL_REGULAR_EXPRESSION Sanitizer)
 
   resume_test(PpoResumesOnTwoDevices cpu:0,cpu:1 "")
   if(NOT SHEAF_GPU_BACK_END STREQUAL "none")

@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "support/flags.h"
+#include "support/saving.h"
 
 using namespace sheaf;
 
@@ -148,9 +149,12 @@ void fit(const Source& source, const Flags& flags) {
   const Tensor blind = dist::Normal(0.0, 1.0).log_prob(held_out["action"]).sum(1).mean();
   fmt::print("\nHeld-out log-likelihood: {:.3f} per row, at step {} (ignoring the observations gives {:.3f})\n",
              best_score, best_step, blind.item<double>() + to_file_units);
-  const std::string path = flags.out + "/policy.safetensors";
-  save(best_weights.update(scales), path);
-  fmt::print("Saved {}\n", path);
+  network.load_state_dict(best_weights);
+  const TensorDict units = scales.to(device).apply([](const Tensor& x) { return x.to(DType::f32); });
+  const nn::Sequential greedy{
+      [=](const Tensor& obs) { return (obs - units["obs_mean"]) / units["obs_std"]; }, network,
+      [=](const Tensor& loc, const Tensor& /*scale*/) { return units["action_mean"] + units["action_std"] * loc; }};
+  save_policy(flags, best_weights.update(scales), greedy, obs_size);
 }
 
 }  // namespace
@@ -159,7 +163,7 @@ int main(int argc, char** argv) {
   Source source;
   return run_example(argc, argv, "Behaviour cloning", {.steps = 3000, .out = "runs/fit"},
                      [&](const Flags& flags) { fit(source, flags); },
-                     {{"DATA", "A .npz or .safetensors file", &source.path},
+                     {{"DATA", "A .npz, .safetensors or .pt file", &source.path},
                       {"--obs", "The key of the observations, [rows..., features]", &source.obs_key},
                       {"--action", "The key of the actions, [rows..., features] or [rows...]", &source.action_key}});
 }

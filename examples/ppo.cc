@@ -7,6 +7,7 @@
 #include "pendulum.h"
 #include "support/flags.h"
 #include "support/progress.h"
+#include "support/saving.h"
 
 using namespace sheaf;
 
@@ -168,13 +169,12 @@ void train(const Flags& flags, bool resume) {
   if (flags.group.rank() != 0) return;
 
   // Output 0 is the mean torque.
-  const nn::Sequential policy = standalone_policy(agent);
-  progress.finish(pendulums.returns(), evaluate(device, [&](const Tensor& obs) {
-                    return policy(obs).as<Tensor>()[{ellipsis, 0}];
-                  }));
-  const std::string path = flags.out + "/policy.safetensors";
-  save(policy.state_dict(), path);
-  fmt::print("Saved {}\n", path);
+  const auto torque = [](const Tensor& outputs) {
+    return clamp(outputs.narrow(-1, 0, 1), -Pendulums::max_torque, Pendulums::max_torque);
+  };
+  const nn::Sequential policy = standalone_policy(agent), greedy{policy, torque};
+  progress.finish(pendulums.returns(), evaluate(device, greedy));
+  save_policy(flags, policy.state_dict(), greedy, Pendulums::observation_size);
 }
 
 }  // namespace

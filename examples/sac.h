@@ -9,6 +9,7 @@
 #include "pendulum.h"
 #include "support/flags.h"
 #include "support/progress.h"
+#include "support/saving.h"
 
 namespace sac {
 
@@ -122,11 +123,10 @@ class Learner {
 
   /// Evaluates the policy and saves it.
   void finish(const Flags& flags, const Progress& progress, const std::vector<double>& returns) const {
-    progress.finish(returns,
-                    evaluate(flags.devices[0], [&](const Tensor& obs) { return agent_.policy(obs).greedy(); }));
-    const std::string path = flags.out + "/policy.safetensors";
-    save(agent_.network.state_dict(), path);
-    fmt::print("Saved {}; the torque is 2 tanh(output 0)\n", path);
+    const auto torque = [](const Tensor& outputs) { return Pendulums::max_torque * tanh(outputs.narrow(-1, 0, 1)); };
+    const nn::Sequential greedy{agent_.network, torque};
+    progress.finish(returns, evaluate(flags.devices[0], greedy));
+    save_policy(flags, agent_.network.state_dict(), greedy, Pendulums::observation_size);
   }
 
  private:

@@ -46,10 +46,10 @@ def check_arrays(build: Path, scratch: Path) -> None:
 
 
 def check_remedies(build: Path, scratch: Path) -> None:
-    for name in ("weights.pt", "legacy.pt", "dict.pkl", "dict.npy", "objects.npy", "objects.npz", "records.npy"):
+    for name in ("dict.pkl", "dict.npy", "objects.npy", "records.npy"):
         line = run(build / "tests/bin/resave", FILES / name, scratch / "resaved").stderr.split("with: ")[1]
         with tempfile.TemporaryDirectory() as folder:
-            scope = {"numpy": numpy, "pickle": pickle, "safetensors": safetensors, "torch": torch}
+            scope = {"numpy": numpy, "pickle": pickle}
             scope["array"] = numpy.load(FILES / "records.npy")
             eval(line, {**scope, "PATH": FILES / name, "NEW_PATH": f"{folder}/new"})
             assert through_sheaf(build, next(Path(folder).iterdir()), scratch), name

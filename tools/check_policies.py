@@ -1,4 +1,4 @@
-"""Trains PPO with five seeds, and judges each saved policy in PyTorch and in Gymnasium's own Pendulum.
+"""Trains PPO with five seeds, and judges each saved policy in Gymnasium, under PyTorch and ONNX Runtime.
 
 `./dev test --full` runs it. Its argument is the ppo program.
 """
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import gymnasium
+import onnxruntime
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -26,11 +27,13 @@ def train(program: str, folder: Path, seed: int, devices: str) -> Path:
 def mean_return(path: Path) -> float:
     policy = nn.Sequential(nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2))
     policy.load_state_dict(load_file(path), strict=True)
+    exported = onnxruntime.InferenceSession(path.with_suffix(".onnx"))
     pendulums = gymnasium.make_vec("Pendulum-v1", EPISODES)
     obs, _ = pendulums.reset(seed=list(range(EPISODES)))
     total, truncated = 0.0, [False]
     while not truncated[0]:
         action = policy(torch.from_numpy(obs)).detach()[:, :1].clamp(-2, 2)
+        torch.testing.assert_close(torch.from_numpy(exported.run(["action"], {"obs": obs})[0]), action)
         obs, reward, _, truncated, _ = pendulums.step(action.numpy())
         total += reward.mean()
     return total

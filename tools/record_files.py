@@ -64,7 +64,7 @@ def record_arrays(folder: Path) -> None:
     (folder / "unaligned.safetensors").write_bytes(unaligned)
 
 
-def record_refused(folder: Path) -> None:
+def record_pickles(folder: Path) -> None:
     objects = np.array([1.5, 2.5], object)
     np.save(folder / "objects.npy", objects)
     np.save(folder / "dict.npy", np.array({"x": GRID}))
@@ -90,5 +90,5 @@ if __name__ == "__main__":
     target = Path(sys.argv[1])
     target.mkdir(exist_ok=True)
     record_arrays(target)
-    record_refused(target)
+    record_pickles(target)
     record_demonstrations(target)

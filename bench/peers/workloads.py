@@ -1,4 +1,4 @@
-"""Runs sheaf's benchmarks beside the same work in LibTorch, JAX and tensordict, once their results agree."""
+"""Runs sheaf's benchmarks beside the same work in LibTorch, JAX and other peers, once their results agree."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from typing import Any
 
 import jax_workloads
 import numpy as np
+import onnx_workloads
 import tensordict_workloads
 from rows import Row, best_in_turns, figure, table
 from safetensors.numpy import load_file
@@ -28,6 +29,7 @@ TARGETS: dict[str, tuple[str, dict[str, float]]] = {
     "extractor_and_gradient/256x12": ("With its gradient, [256, 12]", {"LibTorch": 8}),
     "extractor_and_gradient/4096x256": ("With its gradient, [4096, 256]", {"LibTorch": 3}),
     "act/1x64": ("Act, width 64, batch 1", {"LibTorch": 10}),
+    "onnx/1x45x512x256x128x12": ("An ONNX policy, 45-512-256-128-12, batch 1", {"ONNX Runtime": 1.5}),
     "step/64x64": ("Step, width 64, batch 64", {"LibTorch": 8, "JAX": 2}),
     "step/256x256": ("Step, width 256, batch 256", {"LibTorch": 1.7, "JAX": 1.15}),
     "step/4096x256": ("Step, width 256, batch 4096", {"LibTorch": 1.3, "JAX": 1.05}),
@@ -108,9 +110,8 @@ class Bench:
             subprocess.check_output([*command, "0"])
             check(name, peer, record, [value for _, value in sorted(load_file(results).items())])
             return lambda: float(subprocess.check_output([*command, str(SECONDS)]))
-        step = (jax_workloads if peer == "JAX" else tensordict_workloads).make_step(
-            workload, section(record, "inputs/")
-        )
+        maker = {"JAX": jax_workloads, "tensordict": tensordict_workloads, "ONNX Runtime": onnx_workloads}[peer]
+        step = maker.make_step(workload, section(record, "inputs/"))
         step()
         check(name, peer, record, arrays_in(step()))
         return partial(time_python, step)

@@ -15,6 +15,7 @@ namespace sheaf::detail {
 class Job;
 class Peers;
 class StreamScope;
+class Tap;
 struct Replica;
 struct Storage;
 struct TensorImpl;
@@ -75,6 +76,7 @@ struct ThreadContext {
   const StreamScope* streams = nullptr;
   Observer* observer = nullptr;
   VersionShifts* shifts = nullptr;
+  Tap* tap = nullptr;
   Site site;
 };
 

@@ -26,19 +26,19 @@ void widen(const char* stored, void* out, std::size_t count) {
 
 constexpr StoredType types[] = {
     // A file may hold any byte for true, and a bool may not.
-    {"BOOL", "b1", DType::boolean, 1, widen<std::uint8_t, bool>},
-    {"U8", "u1", DType::u8, 1},
-    {"I32", "i4", DType::i32, 4},
-    {"I64", "i8", DType::i64, 8},
-    {"F16", "f2", DType::f16, 2},
-    {"BF16", "bfloat16", DType::bf16, 2},
-    {"F32", "f4", DType::f32, 4},
-    {"F64", "f8", DType::f64, 8},
-    {"I8", "i1", DType::i32, 1, widen<std::int8_t, std::int32_t>},
-    {"I16", "i2", DType::i32, 2, widen<std::int16_t, std::int32_t>},
-    {"U16", "u2", DType::i32, 2, widen<std::uint16_t, std::int32_t>},
-    {"U32", "u4", DType::i64, 4, widen<std::uint32_t, std::int64_t>},
-    {"U64", "u8", DType::i64, 8, widen<std::uint64_t, std::int64_t>},
+    {"BOOL", "b1", "bool", "BoolStorage", 9, DType::boolean, 1, widen<std::uint8_t, bool>},
+    {"U8", "u1", "uint8", "ByteStorage", 2, DType::u8, 1},
+    {"I32", "i4", "int32", "IntStorage", 6, DType::i32, 4},
+    {"I64", "i8", "int64", "LongStorage", 7, DType::i64, 8},
+    {"F16", "f2", "float16", "HalfStorage", 10, DType::f16, 2},
+    {"BF16", "bfloat16", "bfloat16", "BFloat16Storage", 16, DType::bf16, 2},
+    {"F32", "f4", "float32", "FloatStorage", 1, DType::f32, 4},
+    {"F64", "f8", "float64", "DoubleStorage", 11, DType::f64, 8},
+    {"I8", "i1", "int8", "CharStorage", 3, DType::i32, 1, widen<std::int8_t, std::int32_t>},
+    {"I16", "i2", "int16", "ShortStorage", 5, DType::i32, 2, widen<std::int16_t, std::int32_t>},
+    {"U16", "u2", "uint16", "", 4, DType::i32, 2, widen<std::uint16_t, std::int32_t>},
+    {"U32", "u4", "uint32", "", 12, DType::i64, 4, widen<std::uint32_t, std::int64_t>},
+    {"U64", "u8", "uint64", "", 13, DType::i64, 8, widen<std::uint64_t, std::int64_t>},
 };
 
 bool needs_converting(const StoredArray& array) { return array.type->widen != nullptr || array.is_big_endian; }
@@ -102,6 +102,12 @@ std::span<const StoredType> stored_types() { return types; }
 ByteStream stream_from(const InputFile& file, std::uint64_t offset) {
   return [&file, offset](void* out, std::size_t bytes) mutable {
     file.read(std::exchange(offset, offset + bytes), out, bytes);
+  };
+}
+
+ByteStream stream_from(std::string_view bytes) {
+  return [bytes](void* out, std::size_t count) mutable {
+    bytes.remove_prefix(bytes.copy(static_cast<char*>(out), count));
   };
 }
 

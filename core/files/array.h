@@ -2,7 +2,6 @@
 
 // An array of numbers as a file holds it, in any of the formats, and how it becomes a tensor.
 
-#include <functional>
 #include <span>
 #include <string_view>
 
@@ -12,7 +11,9 @@
 namespace sheaf::detail {
 
 struct StoredType {
-  std::string_view safetensors_name, numpy_name;
+  /// PyTorch has a name for the type, and for most a class of storage.
+  std::string_view safetensors_name, numpy_name, torch_name, storage_name;
+  int onnx_code;
   DType dtype;
   std::size_t size;
   /// Null where the stored bytes are those of `dtype` already.
@@ -32,10 +33,9 @@ struct StoredArray {
   std::uint64_t bytes() const { return static_cast<std::uint64_t>(shape.numel()) * type->size; }
 };
 
-/// Gives the next bytes of something, or throws.
-using ByteStream = std::function<void(void* out, std::size_t bytes)>;
-
 ByteStream stream_from(const InputFile& file, std::uint64_t offset);
+/// The caller has checked that there are enough.
+ByteStream stream_from(std::string_view bytes);
 
 /// A contiguous tensor. It converts in small pieces, so it needs little more memory than the result.
 Tensor read_array(const StoredArray& array, const ByteStream& stream, Device device);

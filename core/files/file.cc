@@ -55,6 +55,18 @@ InputFile::InputFile(const std::string& path) {
   size_ = static_cast<std::uint64_t>(status.st_size);
 }
 
+InputFile::InputFile(const ByteStream& contents, std::uint64_t size)
+    : file_(fdopen(memfd_create("member", MFD_CLOEXEC), "r+b")), size_(size) {
+  if (!file_) fail_with_errno("unpack it");
+  char piece[1 << 16];
+  for (std::uint64_t done = 0; done < size; done += sizeof piece) {
+    const std::size_t count = std::min<std::uint64_t>(sizeof piece, size - done);
+    contents(piece, count);
+    if (std::fwrite(piece, 1, count, file_.get()) != count) fail_with_errno("unpack it");
+  }
+  if (std::fflush(file_.get()) != 0) fail_with_errno("unpack it");
+}
+
 void InputFile::read(std::uint64_t offset, void* out, std::size_t bytes) const {
   for (std::size_t done = 0; done < bytes;) {
     const ssize_t count =
@@ -76,6 +88,18 @@ std::shared_ptr<void> InputFile::map() const {
   void* first = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor(), 0);
   if (first == MAP_FAILED) fail_with_errno("map it");
   return {first, [size = size_](void* mapping) { munmap(mapping, size); }};
+}
+
+std::string path_beside(const std::string& path, const std::string& name) {
+  const auto folder_of = [](const std::string& file) { return file.substr(0, file.rfind('/') + 1); };
+  const std::string parts = "/" + name + "/", joined = folder_of(path) + name;
+  const bool is_plain =
+      !name.starts_with('/') && parts.find("/../") == std::string::npos && name.find('\0') == std::string::npos;
+  if (is_plain && access(joined.c_str(), F_OK) != 0) fail_with_errno("open it");
+  const std::string real = is_plain ? resolved(joined) : "", own = resolved(folder_of(path) + ".");
+  if (!real.starts_with(own == "/" ? own : own + "/") && !real.starts_with(folder_of(resolved(path))))
+    fail("it lies outside the folder of the file that names it");
+  return real;
 }
 
 ReplacementFile::ReplacementFile(const std::string& path)

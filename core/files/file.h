@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,9 +17,14 @@ struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
+/// Gives the next bytes of something, or throws.
+using ByteStream = std::function<void(void* out, std::size_t bytes)>;
+
 class InputFile {
  public:
   explicit InputFile(const std::string& path);
+  /// A file in memory, such as a member of an archive.
+  InputFile(const ByteStream& contents, std::uint64_t size);
 
   std::uint64_t size() const { return size_; }
   int descriptor() const { return fileno(file_.get()); }
@@ -48,6 +54,10 @@ class ReplacementFile : Immovable {
   std::unique_ptr<std::FILE, CloseFile> file_;
   bool has_temporary_name_ = false;
 };
+
+/// The real path of a file that the one at `path` names. Throws unless it is in that one's folder, or below. If `path`
+/// is a link, as all are in Hugging Face's cache, the folder that it leads to counts too.
+std::string path_beside(const std::string& path, const std::string& name);
 
 /// Runs `call`, and starts any error with the op and the path.
 template <class Call>

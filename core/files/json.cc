@@ -65,6 +65,12 @@ Json parse_json(std::string_view text, int most_levels, const char* what, const 
   return Json::parse(text, callback);
 }
 
+std::string read_json_text(const InputFile& file) {
+  constexpr std::uint64_t largest = 20'000'000;
+  if (file.size() > largest) fail("it has {} bytes of JSON, over the limit of {}", file.size(), largest);
+  return file.start(file.size());
+}
+
 Shape parse_shape(const Json& json) {
   if (!json.is_array()) fail("a shape must be a list of sizes");
   Shape shape;

@@ -5,6 +5,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -48,6 +49,8 @@ Tensor copy_as(const char* op, const Tensor& x, Device device, DType dtype) {
 
 void detail::copy_elements(const TensorImpl& to, const TensorImpl& from) {
   if (to.numel == 0) return;
+  if (is_tapped())
+    return tapped({basic::Map{MapOp::copy, from.dtype}, {detached_alias(from)}, &to}, [&] { copy_elements(to, from); });
   const bool shares_memory = to.device == from.device || (to.device.is_cpu() && from.device.is_cpu());
   shares_memory ? convert_elements(to, from) : transfer_elements(to, from);
 }
@@ -62,6 +65,7 @@ void detail::require_fits(const char* op, Scalar value, DType dtype) {
 
 void detail::fill_elements(const TensorImpl& to, Scalar value) {
   if (to.numel == 0) return;
+  if (is_tapped()) return tapped({basic::Map{MapOp::copy, to.dtype}, {value}, &to}, [&] { fill_elements(to, value); });
   Map job{MapOp::copy, compute_type(to.dtype), Loop(to.device, to.shape)};
   to.add_to(job.loop);
   job.loop.add(to.dtype == DType::boolean ? Scalar(value.as<double>() != 0) : value);

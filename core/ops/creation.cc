@@ -7,6 +7,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -27,6 +28,7 @@ TensorOptions like(const Tensor& x, const TensorOptions& options) {
 
 /// 0 to `count` - 1, made on the device itself.
 Tensor iota(std::int64_t count, Device device) {
+  if (is_tapped()) return tapped({basic::Count{}, {}}, [&] { return iota(count, device); });
   Tensor result = allocate({count}, DType::i64, device);
   if (count > 0) submit(Iota{device, address_of(result), count});
   return result;

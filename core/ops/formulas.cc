@@ -135,6 +135,9 @@ std::vector<Tensor> by_formula(FusedOp op, std::initializer_list<Operand> inputs
     case FusedOp::normal_sample: return outputs_of<symbolic::NormalSample>();
     case FusedOp::tanh_normal_sample: return outputs_of<symbolic::TanhNormalSample>();
     case FusedOp::tanh_normal_log_prob: return outputs_of<symbolic::TanhNormalLogProb>();
+    case FusedOp::standardize: return outputs_of<symbolic::Standardize>();
+    case FusedOp::normalize: return outputs_of<symbolic::Normalize>();
+    case FusedOp::cross: return outputs_of<symbolic::Cross>();
     default: fail("{}: has no formula in ordinary ops", name_of(op));
   }
 }

@@ -13,7 +13,7 @@ namespace sheaf::detail {
 /// For an op of SHEAF_SMOOTH_GRADIENT_OPS. The first input is a real tensor, and halves are widened.
 Tensor by_formula(MapOp op, std::span<const Operand> inputs);
 
-/// The same for the cells and the distributions of fused-inl.h. An undefined input reads as 0.
+/// The same for the functors of fused-inl.h that a forward pass uses. An undefined input reads as 0.
 std::vector<Tensor> by_formula(FusedOp op, std::initializer_list<Operand> inputs);
 
 }  // namespace sheaf::detail

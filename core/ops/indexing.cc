@@ -7,6 +7,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
 #include "core/ops/subscript.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -96,7 +97,12 @@ Tensor Tensor::operator[](const Index& index) const { return sheaf::index(*this,
 Tensor Tensor::operator[](std::initializer_list<Index> indices) const { return sheaf::index(*this, indices); }
 
 Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& values, bool accumulate) const {
-  const TensorImpl& self = impl(*this);
+  return put_indexed(*this, indices, values, accumulate);
+}
+
+Tensor detail::put_indexed(const Tensor& target, std::span<const Index> indices, const Operand& values,
+                           bool accumulate) {
+  const TensorImpl& self = impl(target);
   const IndexMode mode = accumulate ? IndexMode::add : IndexMode::write;
   const bool is_recorded =
       check_writable("index_put_", self, values.tensor() != nullptr && wants_grad(*values.tensor()));
@@ -105,13 +111,13 @@ Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& valu
   if (!is_recorded && !subscript.has_tensors()) {
     const Tensor source = values_for(values, self, viewed.shape());
     accumulate ? viewed.add_(source) : viewed.copy_(source);
-    return *this;
+    return target;
   }
   const Selection selection = subscript.selection(impl(viewed), mode);
   const Tensor source = values_for(values, self, selection.shape());
   selection.run(mode, impl(source), impl(viewed));
-  if (is_recorded) selection.record_write(mode, *this, on_contiguous("index_put_", self, subscript, indices), source);
-  return *this;
+  if (is_recorded) selection.record_write(mode, target, on_contiguous("index_put_", self, subscript, indices), source);
+  return target;
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
@@ -169,6 +175,7 @@ Tensor flip(const Tensor& x, const Dims& dims) {
     backwards.offset += (source.shape[axis] - 1) * backwards.strides[axis];
     backwards.strides[axis] *= -1;
   }
+  if (is_tapped()) return tapped({basic::Flip{dims.list()}, {x}}, [&] { return flip(x, dims); });
   Tensor result = empty_like(x);
   if (source.numel > 0) {
     Map job{MapOp::copy, compute_type(source.dtype), Loop(source.device, source.shape)};

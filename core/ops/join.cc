@@ -8,6 +8,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/join.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf {
@@ -48,8 +49,14 @@ class Cutter {
   std::int64_t position_ = 0;
 };
 
-void copy_parts(const TensorImpl& whole, const auto& tensors, int axis, Parts parts, RowCopier& copier) {
+template <class Part>
+void copy_parts(const TensorImpl& whole, std::span<const Part> tensors, int axis, Parts parts, RowCopier& copier) {
   if (whole.numel == 0) return;
+  if (is_tapped()) {
+    OpCall call = {basic::Join{axis}, {}, &whole};
+    for (const Tensor& tensor : tensors) call.inputs.emplace_back(tensor);
+    return tapped(call, [&] { copy_parts(whole, tensors, axis, parts, copier), copier.flush(); });
+  }
   const std::int64_t row_bytes =
       whole.shape[axis] * whole.strides[axis] * static_cast<std::int64_t>(element_size(whole.dtype));
   Cutter cutter(whole, axis, parts);

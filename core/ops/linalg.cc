@@ -10,6 +10,7 @@
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -114,6 +115,7 @@ Saved saved_for(const Tensor& other_input, const Tensor& x) { return wants_grad(
 
 /// Both have the same batch axes.
 Tensor batched_product(const Tensor& a, const Tensor& b) {
+  if (is_tapped()) return tapped({basic::Product{}, {a, b}}, [&] { return batched_product(a, b); });
   Tensor result = allocate(with_size(a.shape(), a.dim() - 1, b.size(-1)), a.dtype(), a.device());
   multiply(result, Factor::batch_of(a), Factor::batch_of(b), false);
   if (!wants_grad(a, b)) return result;
@@ -158,6 +160,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 Tensor detail::activated_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, Activation activation) {
   if (is_autocasting())
     return call_lowered([&](const auto&... all) { return activated_linear(all..., activation); }, x, weight, bias);
+  if (is_tapped())
+    return tapped({basic::Linear{activation}, {x, weight, bias}},
+                  [&] { return activated_linear(x, weight, bias, activation); });
   const TensorImpl &in = impl(x), &w = impl(weight);
   check_factors("linear", in, w);
   if (w.rank() != 2) fail("linear: the weight must be [out, in], got shape {}", w.shape);

@@ -9,7 +9,9 @@
 #include "core/kernels/convert.h"
 #include "core/ops/autocast.h"
 #include "core/ops/checks.h"
+#include "core/ops/formulas.h"
 #include "core/ops/map_rules.h"
+#include "core/ops/tap.h"
 #include "core/tensor/replica.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -101,6 +103,9 @@ Scalar rounded_to(DType dtype, Scalar number) {
 
 void launch(MapOp op, const Plan& plan, const TensorImpl& out, Operands inputs) {
   if (out.numel == 0) return;
+  if (is_tapped())
+    return tapped({basic::Map{op, plan.common}, {inputs.begin(), inputs.end()}, &out},
+                  [&] { launch(op, plan, out, inputs); });
   const bool rounds = traits_of(op).domain == Domain::test && is_floating_point(plan.common);
   Map job{op, compute_type(plan.common), Loop(plan.device, plan.shape)};
   out.add_to(job.loop);
@@ -199,7 +204,7 @@ DType result_type(Operands operands) {
 Tensor map_span(MapOp op, Operands inputs) {
   bool requires_grad = false;
   const TensorImpl* model = usual_form(op, inputs, requires_grad);
-  if (model == nullptr) return run_plan(op, make_plan(name_of(op), op, inputs), inputs);
+  if (model == nullptr || is_tapped()) return run_plan(op, make_plan(name_of(op), op, inputs), inputs);
   Tensor result = allocate(model->shape, model->dtype, model->device);
   launch_usual(op, impl(result), inputs);
   if (requires_grad && thread_context.grad_enabled) record_map(op, result, inputs);
@@ -225,6 +230,11 @@ void run_fused(FusedOp op, std::initializer_list<Tensor> outputs, std::initializ
                DType at_least) {
   const TensorImpl& first = impl(*outputs.begin());
   if (first.numel == 0) return;
+  if (is_tapped()) {
+    for (const Tensor* output = outputs.begin(); const Tensor& result : by_formula(op, inputs))
+      copy_elements(impl(*output++), impl(result));
+    return;
+  }
   Fused job{op, static_cast<int>(outputs.size()), std::max(first.dtype, at_least), Loop(first.device, first.shape)};
   for (const Tensor& output : outputs) impl(output).add_to(job.loop);
   for (const Operand& input : inputs) {

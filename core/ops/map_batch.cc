@@ -5,6 +5,7 @@
 #include "core/autograd/node.h"
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
+#include "core/ops/tap.h"
 
 namespace sheaf::detail {
 namespace {
@@ -19,7 +20,7 @@ bool fits_a_slot(const Tensor& model, std::initializer_list<Operand> inputs, boo
     return x.device == out.device && !wants_grad(*input.tensor()) &&
            (is_alike || (x.rank() == 0 && (out.rank() > 0 || is_in_place)));
   };
-  return out.numel > 0 && is_floating_point(out.dtype) && fits(model) && out.is_contiguous &&
+  return !is_tapped() && out.numel > 0 && is_floating_point(out.dtype) && fits(model) && out.is_contiguous &&
          std::ranges::all_of(inputs, fits);
 }
 

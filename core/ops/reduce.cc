@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/jobs/submit.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -59,6 +60,8 @@ Tensor reduce(ReduceOp op, const Tensor& x, const Reduced& axes, DType dtype, do
     const Tensor nothing = zeros(axes.result, {dtype, in.device});
     return divisor == 1 ? nothing : nothing.div_(divisor);
   }
+  if (is_tapped())
+    return tapped({basic::Reduce{op, axes.mask, divisor}, {x}}, [&] { return reduce(op, x, axes, dtype, divisor); });
   if (!in.is_contiguous) {
     const NoGrad no_grad;
     const Shape order = in_memory_order(in, [](int /*axis*/) { return true; });

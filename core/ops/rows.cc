@@ -2,12 +2,13 @@
 
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
+#include "core/ops/tap.h"
 
 namespace sheaf::detail {
 
 bool suits_rows(const Tensor& x, int axis) {
   const TensorImpl& in = impl(x);
-  if (in.numel == 0 || in.rank() == 0) return false;
+  if (in.numel == 0 || in.rank() == 0 || is_tapped()) return false;
   if (in.device.is_cpu()) return true;
   const std::int64_t length = in.shape[axis];
   if (in.strides[axis] > 1 && length > 256) return length <= 8192 && in.numel <= 1 << 21;

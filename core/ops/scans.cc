@@ -5,6 +5,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/autocast.h"
 #include "core/ops/checks.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -45,6 +46,7 @@ Tensor running_products(const Tensor& x, const Shape& lines, const Tensor& grad 
 }  // namespace
 
 Tensor cumsum(const Tensor& x, int dim) {
+  if (is_tapped()) return tapped({basic::Cumsum{dim}, {x}}, [&] { return cumsum(x, dim); });
   const Shape lines = lines_along(x.dim() == 0 ? Shape{1} : x.shape(), axis_of("cumsum", dim, x.dim()));
   return running_sums(x, lines, false);
 }

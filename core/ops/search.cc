@@ -4,6 +4,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "core/tensor/impl.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
@@ -30,6 +31,8 @@ Tensor true_positions(const Tensor& mask) {
 
 /// The first `keep` positions of the sorted order along an axis.
 Tensor first_in_order(const Tensor& x, int axis, std::int64_t keep, bool descending) {
+  if (is_tapped())
+    return tapped({basic::Order{axis, descending}, {x}}, [&] { return first_in_order(x, axis, keep, descending); });
   const NoGrad no_grad;
   const Tensor keys = contiguous(to(transpose(x, axis, -1), compute_type(x.dtype())));
   const Tensor positions = allocate(with_size(keys.shape(), x.dim() - 1, keep), DType::i64, x.device());
@@ -79,6 +82,8 @@ Tensor searchsorted(const Tensor& sorted, const Operand& values, SearchOptions o
     return contiguous(to(is_floating_point(common) ? to(x, common) : x, wide));
   };
   const Tensor keys = prepared(detach(sorted)), wanted = prepared(given);
+  if (is_tapped())
+    return tapped({basic::Search{options.right}, {keys, wanted}}, [&] { return searchsorted(keys, wanted, options); });
   Tensor positions = empty_like(given, {.dtype = DType::i64});
   submit(Search{keys.device(), address_of(keys), address_of(wanted), address_of(positions), rows.numel(), keys.size(-1),
                 wanted.numel() / rows.numel(), options.right ? Search::Mode::after : Search::Mode::before, wide});

@@ -7,6 +7,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
@@ -85,7 +86,17 @@ bool Selection::add_widely(const TensorImpl& dense, const TensorImpl& indexed) c
   return true;
 }
 
+[[gnu::cold]] void Selection::run_tapped(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
+  const Tensor whole = detached_alias(indexed), values = mode == IndexMode::read ? Tensor() : detached_alias(dense);
+  basic::Select select = {mode, shape_, walks_, {}};
+  std::vector<Operand> inputs = {whole, values};
+  for (const Choice& choice : choices_) select.chosen.push_back(choice.axis), inputs.emplace_back(choice.positions);
+  if (shape_.numel() > 0)
+    tapped({select, inputs, mode == IndexMode::read ? &dense : &indexed}, [&] { run(mode, dense, indexed); });
+}
+
 void Selection::run(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const {
+  if (is_tapped()) return run_tapped(mode, dense, indexed);
   if (mode == IndexMode::add && add_widely(dense, indexed)) return;
   Indexed job{op_, mode, Loop(indexed.device, shape_), {}};
   if (job.loop.numel == 0) return;

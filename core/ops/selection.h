@@ -47,6 +47,7 @@ class Selection {
  private:
   class Kept;
 
+  void run_tapped(IndexMode mode, const TensorImpl& dense, const TensorImpl& indexed) const;
   /// Adds by way of a wider type, if that is called for.
   bool add_widely(const TensorImpl& dense, const TensorImpl& indexed) const;
 

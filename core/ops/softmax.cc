@@ -8,6 +8,7 @@
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
 #include "core/ops/rows.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -46,6 +47,8 @@ void give_gradient(Backward& pass, bool is_log, int axis, const Tensor& y) {
 Tensor chances(const char* name, bool is_log, const Tensor& x, int dim) {
   require_floating_point(name, x.dtype());
   const int axis = axis_of(name, dim, x.dim());
+  if (is_tapped() && x.dim() > 0)
+    return tapped({basic::Softmax{axis, is_log}, {x}}, [&] { return chances(name, is_log, x, dim); });
   const DType wide = real_compute_type(x);
   Tensor result;
   if (suits_rows(x, axis)) {

@@ -33,4 +33,7 @@ class Subscript {
   bool has_only_masks_ = true;
 };
 
+/// `index_put_`, with no need for a vector from the heap.
+Tensor put_indexed(const Tensor& target, std::span<const Index> indices, const Operand& values, bool accumulate);
+
 }  // namespace sheaf::detail

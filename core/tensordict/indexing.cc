@@ -6,6 +6,7 @@
 #include "core/ops/checks.h"
 #include "core/ops/row_copier.h"
 #include "core/ops/subscript.h"
+#include "core/ops/tap.h"
 #include "core/tensordict/batch.h"
 #include "core/tensordict/overlap.h"
 #include "core/tensordict/rows.h"
@@ -60,7 +61,8 @@ class BatchIndex {
   /// Has `copier` do `target[*this] = source`. False if that is more than a copy of rows.
   bool copy_rows(const Tensor& target, const Tensor& source, RowCopier& copier) const {
     const TensorImpl &whole = impl(target), &from = impl(source);
-    if (wants_grad(target, source) || whole.dtype != from.dtype || whole.device != from.device) return false;
+    if (is_tapped() || wants_grad(target, source) || whole.dtype != from.dtype || whole.device != from.device)
+      return false;
     if (has_tensors_ && (indices_.size() > 1 || indices_[0].tensor().dtype() != DType::i64)) return false;
     const Tensor part = has_tensors_ ? target : (*this)(target),
                  positions = has_tensors_ ? for_tensor(target)[0].tensor() : Tensor();

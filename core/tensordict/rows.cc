@@ -3,6 +3,7 @@
 #include "core/autograd/node.h"
 #include "core/ops/row_copier.h"
 #include "core/ops/selection.h"
+#include "core/ops/tap.h"
 #include "core/ops/views.h"
 #include "core/tensordict/batch.h"
 
@@ -62,7 +63,7 @@ TensorDict take_rows(const TensorDict& td, const Tensor& rows) {
   TensorDict taken = rebatch(td, 1, impl(rows).shape, take_now, [&](const Tensor& x) {
     const TensorImpl& from = impl(x);
     const std::optional<Rows> source = Rows::of(from, 1);
-    if (!source || wants_grad(x)) return take_now(x);
+    if (!source || wants_grad(x) || is_tapped()) return take_now(x);
     copier.choose(positions_for(x), size);
     Tensor result = allocate(with_front(from.shape, 1, impl(rows).shape), from.dtype, from.device);
     copier.add(from.device,
@@ -76,7 +77,7 @@ TensorDict take_rows(const TensorDict& td, const Tensor& rows) {
 bool put_row(const TensorDict& td, std::int64_t position, const TensorDict& values) {
   PoolVector<LeafPair> pairs;
   pairs.reserve(16);
-  if (!pair_leaves(td, values, pairs)) return false;
+  if (is_tapped() || !pair_leaves(td, values, pairs)) return false;
   const std::int64_t row = wrap_position("set_at", position, ValueAccess::batch_size(td)[0], 0);
   RowCopier copier("set_at");
   for (const auto& [target, source, rows] : pairs) {

@@ -7,6 +7,7 @@
 #include "core/tensor/impl.h"
 #include "core/tensordict/tree.h"
 #include "nn/optim/group.h"
+#include "nn/optim/pytorch_state.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -129,6 +130,7 @@ std::unique_ptr<ParameterGroup> loaded_group(const ParameterGroup& group, const 
 }  // namespace
 
 void Optimizer::load_state_dict(const TensorDict& state) {
+  if (state.contains("param_groups")) return load_state_dict(from_pytorch(state, groups_));
   if (state.keys().size() != groups_.size()) {
     fail("load_state_dict: the optimizer has {} groups but the state has {} entries", groups_.size(),
          state.keys().size());

@@ -9,7 +9,7 @@ train(whole --seed 3 --steps 8192)
 train(parts --seed 3 --steps 4096)
 # With another seed, a run that ignored any part of the checkpoint would differ.
 train(parts --seed 4 --steps 8192 --resume)
-foreach(name checkpoint.safetensors policy.safetensors)
+foreach(name checkpoint.safetensors policy.safetensors policy.onnx)
   file(SHA256 ${WORK}/whole/${name} expected)
   file(SHA256 ${WORK}/parts/${name} actual)
   if(NOT actual STREQUAL expected)

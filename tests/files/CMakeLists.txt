@@ -1,4 +1,5 @@
-sheaf_test(files checkpoint_test.cc corpus_test.cc fuzz_targets.cc mapping_test.cc numpy_test.cc safetensors_test.cc)
+sheaf_test(files checkpoint_test.cc corpus_test.cc fuzz_targets.cc mapping_test.cc numpy_test.cc safetensors_test.cc
+  torch_test.cc)
 
 # For tools/check_files.py.
 add_executable(resave EXCLUDE_FROM_ALL resave.cc)

@@ -108,13 +108,9 @@ TEST(AnyFile, TheContentsDecideAndNotTheName) {
 
 TEST(AnyFile, WhatOnlyPythonReadsIsRefusedWithTheLineThatConvertsIt) {
   const std::pair<const char*, const char*> remedies[] = {
-      {"weights.pt", "safetensors.torch.save_file(torch.load(PATH), NEW_PATH)"},
-      {"legacy.pt", "safetensors.torch.save_file(torch.load(PATH, weights_only=False), NEW_PATH)"},
       {"dict.pkl", "numpy.savez(NEW_PATH, **pickle.load("},
       {"dict.npy", "numpy.savez(NEW_PATH, **numpy.load(PATH, allow_pickle=True).item())"},
       {"objects.npy", "numpy.load(PATH, allow_pickle=True).tolist()"},
-      {"objects.npz", "v.tolist() if v.dtype == object"},
-      {"objects.npz", R"(array: "infos")"},
       {"records.npy", "array.dtype.names"},
       {"complex.npy", R"(no type for "<c8")"}};
   for (const auto& remedy : remedies) EXPECT_REFUSED(load(given(remedy.first)), remedy.first, remedy.second);

@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "tests/support/testing.h"
+
 namespace {
 thread_local std::uint64_t news = 0;
 }  // namespace
@@ -46,6 +48,17 @@ TEST(Heap, ActingAllocatesNothing) {
     dist::Normal(td["loc"], td["scale"]).sample();
   };
   EXPECT_EQ(allocations_once_warm(act), 0U);
+}
+
+TEST(Heap, AnOnnxPolicyAllocatesNothing) {
+  const NoGrad no_grad;
+  for (const char* name : {"mlp", "lstm", "gru", "pixels", "signal", "attention", "shifts", "decoder"}) {
+    const nn::OnnxModule policy = nn::load_onnx(fixture("files/" + std::string(name) + ".onnx"));
+    const TensorDict inputs = load(fixture("files/onnx_outputs.safetensors")).child(name).select(policy.in_keys());
+    const TensorDict one_row = inputs.apply(
+        [&](const Tensor& x) { return clone(x.narrow(name == std::string("lstm") && x.dim() == 3 ? 1 : 0, 0, 1)); });
+    EXPECT_EQ(allocations_once_warm([&] { policy(TensorDict(one_row)); }), 0U) << name;
+  }
 }
 
 TEST(Heap, ATrainingStepAllocatesNothing) {

@@ -35,10 +35,11 @@ struct SaveOptions {
 struct LoadOptions {
   Device device = {};
   /// Maps the file, so that a CPU tensor's data is read only as it is used. Writes to the tensor never reach the file.
-  /// Data that is in a .npz, is unaligned or needs converting is copied as usual. While a tensor lives, `save` may
-  /// replace its file, but nothing may shorten or rewrite that in place.
+  /// Data that is in a zip or a pickle, is unaligned or needs converting is copied as usual. While a tensor lives,
+  /// `save` may replace its file, but nothing may shorten or rewrite that in place.
   bool mmap = false;
-  /// The most memory that the compressed arrays of a .npz may take, together. More is refused before any is allocated.
+  /// The most memory that the compressed members of a zip, such as a .npz, may take, together. More is refused before
+  /// any is allocated.
   std::uint64_t max_decompressed_bytes = std::uint64_t{8} << 30;
 };
 
@@ -46,11 +47,16 @@ struct LoadOptions {
 /// metadata. The file is replaced at once or not at all.
 void save(const TensorDict& td, const FilePath& path, const SaveOptions& options = {});
 
-/// Reads a safetensors, .npz or .npy file, whoever wrote it and whatever its name. The array of a .npy file gets the
-/// key "arr_0". Integer types that sheaf lacks are widened.
+/// Reads a file of tensors, whoever wrote it and whatever its name: safetensors or an index of its shards, .npz, .npy,
+/// what `torch.save` and `torch.jit.save` write, or a zip of Stable-Baselines3. It runs nothing from the file, and an
+/// entry that is not data becomes a string that says what it was. The array of a .npy file gets the key "arr_0".
+/// Integer types that sheaf lacks are widened.
 TensorDict load(const FilePath& path, const LoadOptions& options = {});
 
-/// Reads only the metadata, without what `save` adds of its own. NumPy's files have none.
+/// Reads only the metadata, without what `save` adds of its own. Only safetensors files have any.
 Metadata load_metadata(const FilePath& path);
+
+/// What a file holds, for people to read: its keys, shapes and types, or an ONNX graph's inputs, outputs and ops.
+std::string describe_file(const FilePath& path);
 
 }  // namespace sheaf

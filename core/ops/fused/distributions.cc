@@ -8,6 +8,7 @@
 #include "core/ops/rows.h"
 #include "core/ops/selection.h"
 #include "core/ops/softmax.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -30,6 +31,11 @@ Tensor search_for_class(const Tensor& logits, const Tensor& uniform) {
   const Tensor sums = cumsum(softmax(to(detach(logits), DType::f64), -1), -1);
   check_bounds("Categorical", to(select(sums, -1, -1) > 0, DType::i32), 1, 1, no_class_message);
   const Tensor shares = clamp_max(to(detach(uniform), DType::f64), 1 - 0x1p-53);
+  if (is_tapped()) {
+    // An export may round the share up to 1, which must still give a class that is not masked.
+    const Tensor total = narrow(sums, -1, -1, 1);
+    return sum((sums <= unsqueeze(shares, -1) * total) & (sums < total), -1);
+  }
   Tensor chosen = empty_like(shares, {.dtype = DType::i64});
   submit(Search{sums.device(), address_of(sums), address_of(shares), address_of(chosen), shares.numel(), sums.size(-1),
                 1});

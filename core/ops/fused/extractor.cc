@@ -2,6 +2,7 @@
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/ops/fused/fused.h"
+#include "core/ops/tap.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {
@@ -65,6 +66,7 @@ TensorPair extract_normal_params(const Tensor& x, const ScaleRule& rule) {
   const int last = in.rank() - 1;
   const std::int64_t scales = in.shape[last] / 2, locs = in.shape[last] - scales;
   Tensor loc = alias_along(in, last, 0, locs);
+  if (is_tapped()) return {loc, composed_scale(narrow(x, last, locs, scales), rule)};
   Tensor scale = allocate(with_size(in.shape, last, scales), in.dtype, in.device);
   if (impl(scale).numel > 0) submit(ExtractScale{rule, over_columns(in.device, impl(scale).shape, locs, {scale, x})});
   if (wants_grad(x)) {

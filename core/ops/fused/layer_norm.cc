@@ -8,6 +8,7 @@
 #include "core/ops/moments.h"
 #include "core/ops/reduce.h"
 #include "core/ops/rows.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -97,6 +98,8 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
   const auto is_usual = [&](const Tensor& p) {
     return !p.defined() || (p.dim() > 0 && ends_with(x.shape(), p.shape()) && p.device() == x.device());
   };
+  if (is_tapped() && centres && weight.defined() && weight.dim() == 1 && (!bias.defined() || bias.dim() == 1))
+    return tapped({basic::LayerNorm{eps}, {x, weight, bias}}, [&] { return layer_norm(x, weight, bias, eps); });
   if (!suits_rows(x, axis) || !is_usual(weight) || !is_usual(bias))
     return composed_layer_norm(x, weight, bias, eps, centres);
 

@@ -8,6 +8,7 @@
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
 #include "core/ops/reduce.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -49,26 +50,34 @@ void give_weight_gradient(Backward& pass, const Tensor& d_gates, const Tensor& h
   });
 }
 
-/// Gives a layer's gradients by its definition, one step after another. `totals` are the saved results of the state's
-/// product, which lend their values to that product done again. So the values of the weight matter only to the state's
-/// gradient, and those of a GRU's bias to none.
+/// A layer's definition: its outputs, and then its last h and c. `own_share` gives a step's product with h.
+std::vector<Tensor> by_steps(bool is_lstm, const Tensor& gates, const Tensor& resets, const Tensor& h, const Tensor& c,
+                             const std::function<Tensor(std::int64_t time, const Tensor& h)>& own_share) {
+  std::vector<Tensor> outputs, state = {{}, h, c};
+  for (const Tensor& given : unbind(gates)) {
+    const std::int64_t time = std::ssize(outputs);
+    const Tensor own = own_share(time, state[1]), reset = maybe_at(resets, time + 1);
+    const auto a = chunk(is_lstm ? given + own : given, is_lstm ? 4 : 3, -1), b = is_lstm ? a : chunk(own, 3, -1);
+    state = is_lstm ? by_formula(FusedOp::lstm_cell, {a[0], a[1], a[2], a[3], state[2], reset})
+                    : by_formula(FusedOp::gru_cell, {a[0], a[1], a[2], b[0], b[1], b[2], state[1], reset});
+    for (Tensor& part : state) part = to(part, gates.dtype());
+    outputs.push_back(state[0]);
+  }
+  state[0] = stack(outputs);
+  return state;
+}
+
+/// Gives a layer's gradients by its definition. `totals` are the saved results of the state's product, which lend
+/// their values to that product done again; an LSTM's are in its gates. So the values of the weight matter only to the
+/// state's gradient, and those of a GRU's bias to none.
 void give_by_steps(Backward& pass, bool is_lstm, const Tensor& gates, const Tensor& weight, const Tensor& resets,
                    const Tensor& hs, const Tensor& totals, const Tensor& fourth) {
   const Tensor matrix = weight.defined() ? weight : zeros(pass.input(1).shape, gates.options());
   pass.give_by_definition({gates, matrix, at_step(hs, 0), fourth}, [&](const std::vector<Tensor>& x) {
-    std::vector<Tensor> outputs, state = {{}, x[2], x[3]};
-    for (const Tensor& given : unbind(x[0])) {
-      const std::int64_t time = std::ssize(outputs);
-      const Tensor product = linear(state[1], x[1], is_lstm ? Tensor() : x[3]), reset = maybe_at(resets, time + 1);
-      const Tensor own = (is_lstm ? given : at_step(totals, time)) + (product - detach(product));
-      const auto a = chunk(is_lstm ? own : given, is_lstm ? 4 : 3, -1), b = is_lstm ? a : chunk(own, 3, -1);
-      state = is_lstm ? by_formula(FusedOp::lstm_cell, {a[0], a[1], a[2], a[3], state[2], reset})
-                      : by_formula(FusedOp::gru_cell, {a[0], a[1], a[2], b[0], b[1], b[2], state[1], reset});
-      for (Tensor& part : state) part = to(part, gates.dtype());
-      outputs.push_back(state[0]);
-    }
-    state[0] = stack(outputs);
-    return state;
+    return by_steps(is_lstm, x[0], resets, x[2], x[3], [&](std::int64_t time, const Tensor& h) {
+      const Tensor product = linear(h, x[1], is_lstm ? Tensor() : x[3]), slopes = product - detach(product);
+      return is_lstm ? slopes : at_step(totals, time) + slopes;
+    });
   });
 }
 
@@ -76,7 +85,7 @@ void give_by_steps(Backward& pass, bool is_lstm, const Tensor& gates, const Tens
 
 void lstm_backward(Backward& pass, const Tensor& gates, const Tensor& weight, const Tensor& resets, const Tensor& hs,
                    const Tensor& cs) {
-  if (pass.creates_graph()) return give_by_steps(pass, true, gates, weight, resets, hs, gates, at_step(cs, 0));
+  if (pass.creates_graph()) return give_by_steps(pass, true, gates, weight, resets, hs, {}, at_step(cs, 0));
   const Tensor d_gates = empty_like(gates), dh = empty_like(at_step(hs, 0)), dc = empty_like(dh);
   for (std::int64_t last = gates.size(0) - 1, time = last; time >= 0; --time) {
     const auto in = gates_at<4>(gates, time), out = gates_at<4>(d_gates, time);
@@ -122,6 +131,11 @@ auto rule_of(decltype(&lstm_backward) backward, const auto&... tensors) {
 }  // namespace
 
 Tensor lstm_layer(const Tensor& gates, const Tensor& weight, const Tensor& resets, Tensor& h, Tensor& c) {
+  if (is_tapped()) {
+    const auto results =
+        by_steps(true, gates, resets, h, c, [&](auto /*time*/, const Tensor& x) { return linear(x, weight); });
+    return h = results[1], c = results[2], results[0];
+  }
   const std::int64_t steps = gates.size(0);
   const bool is_recorded = wants_grad(gates, weight, h, c);
   const Tensor hs = states_from(h, steps, is_recorded), cs = states_from(c, steps, is_recorded),
@@ -143,6 +157,11 @@ Tensor lstm_layer(const Tensor& gates, const Tensor& weight, const Tensor& reset
 }
 
 Tensor gru_layer(const Tensor& gates, const Tensor& weight, const Tensor& bias, const Tensor& resets, Tensor& h) {
+  if (is_tapped()) {
+    const auto results =
+        by_steps(false, gates, resets, h, {}, [&](auto /*time*/, const Tensor& x) { return linear(x, weight, bias); });
+    return h = results[1], results[0];
+  }
   const std::int64_t steps = gates.size(0);
   const bool is_recorded = wants_grad(gates, weight, h, bias);
   const Tensor hs = states_from(h, steps, is_recorded), turned = t(detach(weight));

@@ -9,6 +9,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/fused/fused.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -146,6 +147,10 @@ struct ConvolutionRule {
 }  // namespace
 
 Tensor convolve(const char* op, const Convolution& form, const ConvolutionParts& parts, const Tensor& bias) {
+  if (is_tapped()) {
+    const Tensor& images = parts[form.wanted == Convolution::output ? Convolution::input : Convolution::output];
+    return tapped({form, {images, parts[Convolution::weight], bias}}, [&] { return convolve(op, form, parts, bias); });
+  }
   ConvolutionParts all = parts;
   Tensor result = all[form.wanted] = allocate(form.shape_of(form.wanted), form.dtype, form.device);
   work_out(form, std::move(all), bias);

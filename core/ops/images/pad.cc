@@ -8,6 +8,7 @@
 #include "core/base/axes.h"
 #include "core/ops/checks.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -18,6 +19,7 @@ using namespace detail;
 namespace {
 
 enum class Filling : std::uint8_t { constant, reflect, replicate, circular };
+constexpr std::string_view filling_names[] = {"constant", "reflect", "replicate", "circular"};
 
 struct Borders {
   /// The part of a padded tensor that has no borders on the axes before `end`.
@@ -59,6 +61,9 @@ struct Borders {
   }
 
   Tensor add_to(const Tensor& x, Scalar value) const {
+    if (is_tapped())
+      return tapped({basic::Pad{before, after, filling_names[static_cast<int>(filling)]}, {x, value}},
+                    [&] { return add_to(x, value); });
     Shape shape = x.shape();
     for (int axis = 0; axis < x.dim(); ++axis) shape[axis] += before[axis] + after[axis];
     Tensor result = empty(shape, x.options());
@@ -94,7 +99,7 @@ struct Borders {
 };
 
 Filling filling_of(const PaddingOptions& options) {
-  constexpr std::string_view names[] = {"constant", "reflect", "replicate", "circular"};
+  const auto& names = filling_names;
   const auto* found = std::ranges::find(names, options.mode);
   if (found == std::end(names))
     fail(R"(pad: the mode must be constant, reflect, replicate or circular, got "{}")", options.mode);

@@ -3,6 +3,7 @@
 #include "core/jobs/submit.h"
 #include "core/ops/images/windows.h"
 #include "core/ops/map.h"
+#include "core/ops/tap.h"
 #include "sheaf/autograd.h"
 #include "sheaf/ops.h"
 
@@ -32,6 +33,7 @@ Tensor run_pool(Pooling job, const Tensor& x, const Tensor& positions) {
 }
 
 Tensor pool(const char* op, const Pooling& form, const Tensor& images) {
+  if (is_tapped()) return tapped({form, {images}}, [&] { return pool(op, form, images); });
   const bool is_recorded = wants_grad(images);
   const Shape shape = {images.size(0), images.size(1), form.rows.count.value, form.columns.count.value};
   const Tensor positions = is_recorded && form.is_max ? allocate(shape, DType::i32, form.device) : Tensor();

@@ -15,6 +15,7 @@
 #include "sheaf/nn/module.h"
 #include "sheaf/nn/nan_check.h"
 #include "sheaf/nn/normalization.h"
+#include "sheaf/nn/onnx.h"
 #include "sheaf/nn/pooling.h"
 #include "sheaf/nn/probabilistic.h"
 #include "sheaf/nn/recurrent.h"

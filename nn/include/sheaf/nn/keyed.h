@@ -85,6 +85,7 @@ class KeyedModule : public Module {
   Value call(std::span<const Value> arguments) const;
 
  private:
+  friend class OnnxModule;
   friend class TensorDictModule;
 
   static detail::Argument as_argument(detail::Argument named) { return named; }

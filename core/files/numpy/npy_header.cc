@@ -3,7 +3,7 @@
 #include <cstring>
 #include <optional>
 
-#include "core/files/npy.h"
+#include "core/files/numpy/npy.h"
 
 namespace sheaf::detail {
 namespace {
@@ -84,49 +84,7 @@ class Literals {
   std::size_t at_ = 0;
 };
 
-[[noreturn]] void refuse_objects(const Shape& shape, bool in_archive) {
-  const char* line = "numpy.save(NEW_PATH, numpy.load(PATH, allow_pickle=True).tolist())";
-  // That is what numpy.save makes of a dict.
-  if (shape.empty()) line = "numpy.savez(NEW_PATH, **numpy.load(PATH, allow_pickle=True).item())";
-  if (in_archive) {
-    line =
-        "numpy.savez(NEW_PATH, **{k: v.tolist() if v.dtype == object else v for k, v in numpy.load(PATH, "
-        "allow_pickle=True).items()})";
-  }
-  fail(
-      "it has a pickled object array, which only Python can read; leave out what is ragged or not numbers, and convert "
-      "the rest with: {}",
-      line);
-}
-
-/// `name` is as in "<f4": the byte order, the kind and the size.
-void set_type(NpyHeader& header, std::string_view name, bool in_archive) {
-  const std::string_view code = name.substr(name.find_first_of("<>|=") == 0 ? 1 : 0);
-  const Shape& shape = header.array.shape;
-  const auto count = static_cast<std::uint64_t>(shape.numel());
-  header.array.is_big_endian = name.starts_with('>');
-  if (code.starts_with('O')) refuse_objects(shape, in_archive);
-  if (code.starts_with('U') || code.starts_with('S')) {
-    std::uint32_t length = 0;
-    const auto [end, error] = std::from_chars(code.data() + 1, code.data() + code.size(), length);
-    if (error != std::errc{} || end != code.data() + code.size() || length == 0) fail(R"("{}" is not a type)", name);
-    if (shape.size() > 1) fail("an array of strings may have one axis, got {}; flatten it before saving it", shape);
-    if (count > most_strings)
-      fail("an array has {} strings, over the limit of {}; keep bulk data as numbers", count, most_strings);
-    header.string_length = length;
-    header.character_size = code[0] == 'U' ? 4 : 1;
-    header.data_size = count * length * header.character_size;
-    return;
-  }
-  const auto types = stored_types();
-  const auto type = std::find_if(types.begin(), types.end(), [&](const StoredType& t) { return t.numpy_name == code; });
-  if (type == types.end())
-    fail(R"(sheaf has no type for "{}"; convert the array with astype before saving it)", name.substr(0, 40));
-  header.array.type = &*type;
-  header.data_size = header.array.bytes();
-}
-
-NpyHeader parse(std::string_view text, bool in_archive) {
+NpyHeader parse(std::string_view text) {
   std::optional<std::string_view> type;
   std::optional<bool> is_column_major;
   std::optional<Shape> shape;
@@ -152,13 +110,40 @@ NpyHeader parse(std::string_view text, bool in_archive) {
   literals.expect_end();
   if (!type || !is_column_major || !shape) fail("its header needs a descr, a fortran_order and a shape");
   NpyHeader header = {{.shape = *shape, .is_column_major = *is_column_major}};
-  set_type(header, *type, in_archive);
+  set_npy_type(header, *type);
   return header;
 }
 
 }  // namespace
 
-NpyHeader read_npy_header(const ByteStream& stream, std::uint64_t available, bool in_archive) {
+void set_npy_type(NpyHeader& header, std::string_view name) {
+  const std::string_view code = name.substr(name.find_first_of("<>|=") == 0 ? 1 : 0);
+  const Shape& shape = header.array.shape;
+  const auto count = static_cast<std::uint64_t>(shape.numel());
+  header.array.is_big_endian = name.starts_with('>');
+  header.is_pickle = code.starts_with('O');
+  if (header.is_pickle) return;
+  if (code.starts_with('U') || code.starts_with('S')) {
+    std::uint32_t length = 0;
+    const auto [end, error] = std::from_chars(code.data() + 1, code.data() + code.size(), length);
+    if (error != std::errc{} || end != code.data() + code.size() || length == 0) fail(R"("{}" is not a type)", name);
+    if (shape.size() > 1) fail("an array of strings may have one axis, got {}; flatten it before saving it", shape);
+    if (count > most_strings)
+      fail("an array has {} strings, over the limit of {}; keep bulk data as numbers", count, most_strings);
+    header.string_length = length;
+    header.character_size = code[0] == 'U' ? 4 : 1;
+    header.data_size = count * length * header.character_size;
+    return;
+  }
+  const auto types = stored_types();
+  const auto type = std::find_if(types.begin(), types.end(), [&](const StoredType& t) { return t.numpy_name == code; });
+  if (type == types.end())
+    fail(R"(sheaf has no type for "{}"; convert the array with astype before saving it)", name.substr(0, 40));
+  header.array.type = &*type;
+  header.data_size = header.array.bytes();
+}
+
+NpyHeader read_npy_header(const ByteStream& stream, std::uint64_t available) {
   std::uint64_t size = 0;
   const auto next = [&](std::size_t bytes) {
     size += bytes;
@@ -175,7 +160,7 @@ NpyHeader read_npy_header(const ByteStream& stream, std::uint64_t available, boo
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
   if (length > largest_npy_header) fail("its header has {} bytes, over the limit of {}", length, largest_npy_header);
 
-  NpyHeader header = parse(next(length), in_archive);
+  NpyHeader header = parse(next(length));
   header.size = size;
   if (header.data_size > available - size) {
     fail("an array of shape {} takes {} bytes but only {} are there, so it was cut short", header.array.shape,

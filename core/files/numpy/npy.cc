@@ -1,4 +1,4 @@
-#include "core/files/npy.h"
+#include "core/files/numpy/npy.h"
 
 #include <cstring>
 
@@ -31,6 +31,15 @@ std::string read_string(const NpyHeader& header, const ByteStream& stream) {
   return text;
 }
 
+[[noreturn]] void refuse_objects(const Shape& shape) {
+  // One with no axes is what numpy.save makes of a dict.
+  fail(
+      "it has a pickled object array, which only Python can read; leave out what is ragged or not numbers, and convert "
+      "the rest with: {}",
+      shape.empty() ? "numpy.savez(NEW_PATH, **numpy.load(PATH, allow_pickle=True).item())"
+                    : "numpy.save(NEW_PATH, numpy.load(PATH, allow_pickle=True).tolist())");
+}
+
 }  // namespace
 
 Value read_npy_data(const NpyHeader& header, const ByteStream& stream, Device device) {
@@ -51,7 +60,8 @@ TensorDict load_npy(const InputFile& file, const LoadOptions& options) {
     char first = 0;
     file.read(offset, &first, 1);
     if (first != npy_magic[0]) fail("it has {} stray bytes after its last array", file.size() - offset);
-    const NpyHeader header = read_npy_header(stream, file.size() - offset, false);
+    const NpyHeader header = read_npy_header(stream, file.size() - offset);
+    if (header.is_pickle) refuse_objects(header.array.shape);
     td.set(fmt::format("arr_{}", number), header.array.type != nullptr
                                               ? Value(source.at(offset + header.size, header.array))
                                               : read_npy_data(header, stream, options.device));
