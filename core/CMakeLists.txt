@@ -36,6 +36,9 @@ sheaf_unit(sheaf_core files.cc
   files/numpy/npy.cc files/numpy/npy_header.cc files/numpy/npz.cc
   files/onnx/model.cc files/onnx/read.cc files/onnx/write.cc
   files/torch/arrays.cc files/torch/bundle.cc files/torch/pickle.cc files/torch/torch_files.cc files/torch/values.cc)
+sheaf_unit(sheaf_core experience.cc
+  data/prioritized_buffer.cc data/priority_tree.cc data/replay_buffer.cc
+  files/tensorboard/events.cc files/tensorboard/summary_writer.cc)
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip)
 target_include_directories(sheaf_core SYSTEM PRIVATE ${SHEAF_PROTOZERO_INCLUDE_DIR})
 

@@ -29,6 +29,11 @@ class GpuStamp final : public Stamp {
     return milliseconds * 1e-3;
   }
 
+  bool has_come() const override {
+    const DeviceGuard guard(gpu_.index());
+    return is_finished(op, cudaEventQuery(event_.get()));
+  }
+
  private:
   static constexpr const char* op = "Timer";
   Gpu& gpu_;

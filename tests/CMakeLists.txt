@@ -26,6 +26,7 @@ endfunction()
 
 include(GoogleTest)
 add_subdirectory(capture)
+add_subdirectory(data)
 add_subdirectory(files)
 add_subdirectory(kit)
 add_subdirectory(nn)

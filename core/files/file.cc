@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <random>
 #include <system_error>
 
@@ -88,6 +89,28 @@ std::shared_ptr<void> InputFile::map() const {
   void* first = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor(), 0);
   if (first == MAP_FAILED) fail_with_errno("map it");
   return {first, [size = size_](void* mapping) { munmap(mapping, size); }};
+}
+
+AppendedFile::AppendedFile(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
+  if (error) fail("cannot make the folder: {}", error.message());
+  file_.reset(std::fopen(path.c_str(), "wbxe"));
+  if (!file_) fail_with_errno("create a file there");
+}
+
+void AppendedFile::append(std::string_view bytes) {
+  const int descriptor = fileno(file_.get());
+  for (std::int64_t done = 0; done < std::ssize(bytes);) {
+    const ssize_t count =
+        pwrite(descriptor, bytes.data() + done, bytes.size() - static_cast<std::size_t>(done), size_ + done);
+    if (const int cause = errno; count < 0 && cause != EINTR) {
+      if (ftruncate(descriptor, size_) == 0) errno = cause;
+      fail_with_errno("write it");
+    }
+    done += std::max<ssize_t>(count, 0);
+  }
+  size_ += std::ssize(bytes);
 }
 
 std::string path_beside(const std::string& path, const std::string& name) {

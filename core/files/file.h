@@ -55,6 +55,20 @@ class ReplacementFile : Immovable {
   bool has_temporary_name_ = false;
 };
 
+/// A new file that grows by whole pieces. Each is with the system when `append` returns, so a kill loses none.
+class AppendedFile {
+ public:
+  /// Makes its folders too.
+  explicit AppendedFile(const std::string& path);
+
+  /// If it fails, the file is as it was.
+  void append(std::string_view bytes);
+
+ private:
+  std::unique_ptr<std::FILE, CloseFile> file_;
+  std::int64_t size_ = 0;
+};
+
 /// The real path of a file that the one at `path` names. Throws unless it is in that one's folder, or below. If `path`
 /// is a link, as all are in Hugging Face's cache, the folder that it leads to counts too.
 std::string path_beside(const std::string& path, const std::string& name);

@@ -91,6 +91,8 @@ class Stamp {
   virtual ~Stamp() = default;
   /// Waits for both moments, which are of one device.
   virtual double seconds_since(const Stamp& earlier) const = 0;
+  /// Does not wait.
+  virtual bool has_come() const = 0;
 };
 
 /// The end of what this thread has queued so far. The first takes any device, and is the timer's.

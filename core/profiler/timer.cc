@@ -14,6 +14,7 @@ class HostStamp final : public Stamp {
   double seconds_since(const Stamp& earlier) const override {
     return std::chrono::duration<double>(time_ - static_cast<const HostStamp&>(earlier).time_).count();
   }
+  bool has_come() const override { return true; }
 
  private:
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();

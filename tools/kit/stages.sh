@@ -25,7 +25,7 @@ stage_tests() {
   # A rehearsal may be where NVIDIA's libraries are not. The report's head names those that are missing.
   if is_rehearsal; then elsewhere+=':Libraries.*'; fi
   run_tests cuda_test cuda_test "*-$elsewhere"
-  for program in {ops,nn,tensor,tensordict,files,capture,onnx}_test; do run_tests "$program" "$program" "*/$back_end"; done
+  for program in {ops,nn,tensor,tensordict,files,capture,onnx,data}_test; do run_tests "$program" "$program" "*/$back_end"; done
 }
 
 stage_nccl() {
