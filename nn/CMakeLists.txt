@@ -16,7 +16,7 @@ sheaf_unit(sheaf_nn layers.cc
 sheaf_unit(sheaf_nn load_onnx.cc
   onnx/load/batches.cc onnx/load/elementwise.cc onnx/load/indexing.cc onnx/load/layers.cc onnx/load/node_call.cc
   onnx/load/onnx_module.cc onnx/load/plan.cc onnx/load/recurrent.cc onnx/load/reductions.cc onnx/load/resizing.cc
-  onnx/load/shapes.cc onnx/load/windows.cc)
+  onnx/load/roles.cc onnx/load/shapes.cc onnx/load/windows.cc)
 sheaf_unit(sheaf_nn save_onnx.cc
   onnx/save/forms.cc onnx/save/map_forms.cc onnx/save/merge.cc onnx/save/save_onnx.cc onnx/save/sketch.cc
   onnx/save/tracer.cc onnx/save/views.cc)

@@ -29,6 +29,17 @@ WRITTEN = {
         b = com.example.Magic(a)
         y = Relu(b)
     }""",
+    # Normalises, scales and bounds its input, and gives zeros unless any of it is far from 0.
+    "gated": """(float[1,2] x) => (float[1,2] y)
+        <float[2] mean = {1, 1}, float[2,2] w = {2, 0, 0, 2}, float[2] high = {3, 3}, float least = {0.001}> {
+        centred = Sub(x, mean)
+        scaled = MatMul(centred, w)
+        bounded = Min(scaled, high)
+        size = ReduceL2(x)
+        is_moving = Greater(size, least)
+        gate = Cast<to = 1>(is_moving)
+        y = Mul(bounded, gate)
+    }""",
     # Doubles its input as often as it has columns, and then negates it if its sum is over 10.
     "control": """(float[N,M] x) => (float[N,M] y) <int64 one = {1}, float ten = {10}> {
         shape = Shape(x)

@@ -16,6 +16,7 @@ from unittest import mock
 
 import numpy as np
 import safetensors.torch
+import tensordict
 import torch
 from torch import nn
 
@@ -61,6 +62,25 @@ def checkpoint() -> dict[Any, Any]:
     }
 
 
+def extras() -> dict[str, Any]:
+    """Entries that must not cost the rest of a checkpoint."""
+    friends = [argparse.Namespace() for _ in range(12)]
+    for friend in friends:
+        friend.others = list(friends)
+    chain = None
+    for _ in range(70):
+        chain = argparse.Namespace(next=chain)
+    return {
+        "friends": friends,
+        "chain": chain,
+        "seed": np.array([2**63 + 5], np.uint64),
+        "axes": np.zeros([1] * 10),
+        "rows": tensordict.TensorDict({"next": {"grid": GRID}}, [2]),
+        "radam": torch.optim.RAdam([nn.Parameter(torch.ones(1))]).state_dict(),
+        "grid": GRID,
+    }
+
+
 def saved(value: Any) -> bytes:
     buffer = io.BytesIO()
     torch.save(value, buffer)
@@ -86,6 +106,7 @@ def record_checkpoints(folder: Path) -> None:
     with mock.patch("torch.serialization.location_tag", lambda _: "cuda:3"):
         torch.save({"grid": GRID}, folder / "from_gpu.pt")
     torch.save(GRID, folder / "tensor.pt")
+    torch.save(extras(), folder / "extras.pt")
 
 
 def record_policies(folder: Path) -> None:

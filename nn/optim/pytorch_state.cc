@@ -29,10 +29,14 @@ void check_rule(const TensorDict& options, const ParameterGroup& group, std::siz
   const Value is_decoupled = options.get("decoupled_weight_decay", none);
   if (is_decoupled == (name == "Adam") && plain_option(options.get("weight_decay")).as<double>() != 0)
     fail("load_state_dict: group {} is {}, but the state is of {}", number, name, name == "Adam" ? "AdamW" : "Adam");
-  for (const Item& option : group.options()) {
-    if (!options.contains(option.key))
+  Keys needed;
+  for (const Item& option : group.options()) needed.emplace_back(option.key);
+  // RAdam, NAdam and Adamax have all of Adam's other options.
+  if (name.starts_with("Adam")) needed.emplace_back("amsgrad");
+  for (const Key& key : needed) {
+    if (!options.contains(key))
       fail(R"(load_state_dict: group {} is {}, but the state has no "{}", so it is of another algorithm)", number, name,
-           option.key);
+           key.path());
   }
 }
 

@@ -72,6 +72,18 @@ TEST(TorchFile, WhatIsNotDataSaysWhatItWas) {
   EXPECT_EQ(arrays["x"].numel(), 24);
 }
 
+TEST(TorchFile, OddEntriesDoNotCostTheRest) {
+  const TensorDict td = load(torch_file("extras.pt"));
+  EXPECT_EQ(td["grid"].numel(), 24);
+  EXPECT_EQ(td.get("friends")[11], "<reference to an earlier entry>");
+  EXPECT_TRUE(td.contains("chain/next/next"));
+  EXPECT_TRUE(td.get("seed").is<std::string>() && td.get("axes").is<std::string>());
+  EXPECT_EQ(td.child("rows").batch_size(), Shape{2});
+  EXPECT_TRUE(is_close(td["rows/next/grid"], td["grid"]));
+  optim::Adam adam({ones({1}, {.requires_grad = true})});
+  EXPECT_REFUSED(adam.load_state_dict(td.child("radam")), "another algorithm");
+}
+
 TEST(TorchFile, WhatLoadsCanBeSaved) {
   const ScratchFolder folder;
   for (const char* name : {"zip_2.pt", "agent.zip"}) {
@@ -121,6 +133,9 @@ TEST(TorchFile, LimitsRefuseQuickly) {
   EXPECT_EQ(load_bytes(legacy_with("]]a")).get("0"), List());
   EXPECT_REFUSED(load_bytes(legacy_with(deep)), "given.bin", "nests more than 64");
   EXPECT_REFUSED(load_bytes(legacy_with(doubling)), "shared references");
+  const std::string long_text = "X\0\0\x10\0"s + std::string(1 << 20, 'x');
+  EXPECT_REFUSED(load_bytes(legacy_with(long_text + doubling + "\x86")), "100,000 more values");
+  EXPECT_REFUSED(load_bytes(legacy_with(long_text + doubling.substr(1))), "16 times as much text");
   EXPECT_REFUSED(load_bytes(legacy_with("X\xff\xff\xff\x7f")), "cut short");
   EXPECT_REFUSED(load_bytes(legacy_with("h\5")), "damaged");
 }

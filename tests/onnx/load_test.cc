@@ -74,6 +74,26 @@ TEST_P(LoadOnnx, KeysAndParametersHaveTheFilesNames) {
   EXPECT_REFUSED(policy(TensorDict({{"obs", zeros({1, 5})}})), "in0");
 }
 
+TEST_P(LoadOnnx, RowsStayApartAndOnlyWeightsAreTrained) {
+  const nn::OnnxModule module = model("gated");
+  const Tensor x = values({0, 0, 2, 9}).view({2, 2});
+  for (const DType dtype : {DType::f32, DType::u8, DType::f64})
+    EXPECT_TRUE(has_values(module(x.to(dtype)), {0, 0, 2, 3}));
+  EXPECT_EQ(module.named_parameters().keys(), Keys{"w"});
+  EXPECT_EQ(module.state_dict().keys().size(), 2U);
+}
+
+TEST_P(LoadOnnx, AStateHasItsBatchSecondButTimeIsNoBatch) {
+  const nn::OnnxModule policy = model("lstm");
+  const TensorDict expected = recorded("lstm");
+  const Tensor obs = expected["in0"], h = expected["in1"], c = expected["in2"];
+  EXPECT_TRUE(is_close(policy(obs, h, c)[1], expected["out1"], as_pytorch));
+  EXPECT_REFUSED(policy(obs, h.transpose(0, 1), c.transpose(0, 1)), "in1", "[3, 2, 4]");
+  EXPECT_REFUSED(policy(obs.narrow(0, 0, 1), h, c), "in1", "[2, 3, 4]");
+  EXPECT_REFUSED(model("gru")(zeros({3, 8, 3}, here())), "in0", "[3, 8, 3]");
+  EXPECT_REFUSED(model("attention")(zeros({1, 10, 3}, here())), "in0", "[1, 10, 3]");
+}
+
 TEST_P(LoadOnnx, BranchesAndLoopsFollowTheirInputs) {
   const nn::OnnxModule module = model("control");
   EXPECT_TRUE(has_values(module(values({1, 1}).view({1, 2})), {4, 4}));
@@ -108,6 +128,8 @@ TEST(OnnxFile, ExternalDataMustBeWholeAndInItsFolder) {
   EXPECT_REFUSED(nn::load_onnx(path), "mlp.onnx.data", "No such file");
   std::ofstream(folder / "model/mlp.onnx.data") << "short";
   EXPECT_REFUSED(nn::load_onnx(path), "mlp.onnx.data", "cut short");
+  std::ofstream(folder / "model/mlp.onnx.data") << "version https://git-lfs.github.com/spec/v1\n";
+  EXPECT_REFUSED(nn::load_onnx(path), "mlp.onnx.data", "git lfs pull");
 
   std::filesystem::copy_file(fixture("files/mlp.onnx.data"), folder / ".onnx.data");
   for (std::size_t at = 0; (at = bytes.find("mlp.onnx.data")) != std::string::npos;) bytes.replace(at, 3, "../");

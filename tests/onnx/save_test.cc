@@ -54,7 +54,9 @@ bool is_expected_refusal(const std::string& name, std::string_view message) {
                                                        {"LSTM with a batch", "other batch sizes"},
                                                        {"with resets with a batch", "other batch sizes"},
                                                        {"GRU of one sequence with a batch", "other batch sizes"},
-                                                       // These divide by the batch size.
+                                                       // Its length is the batch size, but only up to 4.
+      {"diagonal with a batch", "would be wrong at a batch of"},
+      // These divide by the batch size.
                                                        {"td chunk with a batch", "from the batch size"},
                                                        {"BatchNorm1d with a batch", "from the batch size"},
                                                        {"BatchNorm2d with a batch", "from the batch size"}};
@@ -193,13 +195,15 @@ TEST_P(SaveOnnx, WhatCannotBeExportedIsRefusedByNameAndChangesNothing) {
   EXPECT_REFUSED(attempt([](const Tensor& x) { return x[x > 0]; }), "mask");
   EXPECT_REFUSED(attempt([](const Tensor& x) { return stack(unbind(x)); }), "other batch sizes");
   EXPECT_REFUSED(attempt([](const Tensor& x) { return x / std::sqrt(x.size(0)); }), "from the batch size");
+  EXPECT_REFUSED(attempt([](const Tensor& x) { return x.size(0) == 1 ? x : x - x.mean(0); }), "at a batch of 1",
+                 "\"y\"");
   const Tensor state = zeros({6}, here());
   EXPECT_REFUSED(attempt([&](const Tensor& x) { return x + state.add_(1); }), "changes a tensor from outside");
   EXPECT_TRUE(is_close(state, zeros({6})));
   const nn::TensorDictModule norm(nn::BatchNorm1d(6), {"x"}, {"y"});
   EXPECT_REFUSED(exported(norm, example), "changes its", "eval()");
   EXPECT_EQ(norm.state_dict().items().back().value.item<int>(), 0);
-  EXPECT_REFUSED(exported(norm, {{"z", ones({2, 6})}}), "\"x\"");
+  EXPECT_REFUSED(exported(norm, {{"z", ones({2, 6})}}), "\"x\"", "\"z\"");
   EXPECT_EQ(contents(path), "earlier");
 
   // What no output needs, or no input changes, need have no form.

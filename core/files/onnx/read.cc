@@ -230,6 +230,7 @@ class ModelReader {
   Tensor read_external(const StoredArray& array, const std::string& name, std::string_view digits) {
     const std::string real_path = path_beside(path_, name);
     const InputFile file(real_path);
+    if (file.start(20) == "version https://git-") format_of(file);  // Which throws, with the remedy.
     std::uint64_t offset = 0;
     if (!digits.empty() && std::from_chars(digits.begin(), digits.end(), offset).ptr != digits.end())
       fail(R"("{}" is not an offset)", digits.substr(0, 40));

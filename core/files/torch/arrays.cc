@@ -104,9 +104,9 @@ std::optional<Value> PickledArrays::make(std::string_view maker, const Pickled& 
       const auto value = make_array(arguments[0], {}, false, arguments[1]);
       return value ? std::optional(as_number(*value)) : value;
     }
-    if (name == "_reconstruct" && state != nullptr && state->items.size() == 5)
+    if (name == "_reconstruct" && state != nullptr && state->items.size() == 5 && (*state)[1].items.size() <= max_rank)
       return make_array((*state)[2], shape_in((*state)[1]), (*state)[3].as_integer() != 0, (*state)[4]);
-    if (name == "_frombuffer") {
+    if (name == "_frombuffer" && arguments[2].items.size() <= max_rank) {
       const auto value = make_array(arguments[1], shape_in(arguments[2]), arguments[3].text == "F", arguments[0]);
       if (!value || arguments[3].text != "K") return value;
       return contiguous(permute(*value, shape_in(arguments[4])));
@@ -156,6 +156,10 @@ std::optional<Value> PickledArrays::make_array(const Pickled& type, const Shape&
   if (header.is_pickle) return {};
   if (header.data_size != bytes->size())
     fail("an array of shape {} takes {} bytes, but has {}", header.array.shape, header.data_size, bytes->size());
+  // Such as the state of a random generator, which i64 cannot hold.
+  for (std::size_t top = order == ">" ? 0 : 7; name == "u8" && top < bytes->size(); top += 8) {
+    if (static_cast<std::uint8_t>((*bytes)[top]) > INT8_MAX) return {};
+  }
   return read_npy_data(header, stream_from(*bytes), options_.device);
 }
 

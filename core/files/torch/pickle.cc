@@ -49,8 +49,8 @@ class Pickle::Machine {
   Machine(Pickle& pickle, std::string_view& bytes) : pickle_(pickle), bytes_(bytes) {}
 
   const Pickled& run() {
-    for (std::int64_t steps = 0;; ++steps) {
-      if (steps == most_steps) fail("its pickle takes over {} steps; keep bulk data in tensors", most_steps);
+    for (;; ++pickle_.steps_) {
+      if (pickle_.steps_ == most_steps) fail("its pickle takes over {} steps; keep bulk data in tensors", most_steps);
       const char opcode = take(1)[0];
       if (opcode == '.') return *pop();
       if (!make_plain_value(opcode) && !make_container(opcode) && !make_object(opcode) && !keep_books(opcode))
@@ -61,7 +61,7 @@ class Pickle::Machine {
 
  private:
   /// A step may make an object, which takes a hundred times the memory.
-  static constexpr std::int64_t most_steps = 10'000'000;
+  static constexpr std::size_t most_steps = 10'000'000;
 
   bool make_plain_value(char opcode) {
     switch (opcode) {

@@ -72,6 +72,7 @@ class Pickle : Immovable {
   const std::deque<Pickled>& objects() const { return objects_; }
   /// In bytes.
   std::size_t size() const { return size_; }
+  std::size_t steps() const { return steps_; }
 
  private:
   class Machine;
@@ -80,7 +81,7 @@ class Pickle : Immovable {
   /// The names that are made of two parts.
   std::deque<std::string> names_;
   const Pickled* root_ = nullptr;
-  std::size_t size_ = 0;
+  std::size_t size_ = 0, steps_ = 0;
 };
 
 }  // namespace sheaf::detail

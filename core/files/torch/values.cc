@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "core/files/formats.h"
 #include "core/tensordict/tree.h"
@@ -56,7 +57,8 @@ std::string spelling_of(const Pickled& object, int levels = 2) {
 
 class Converter {
  public:
-  Converter(const Pickle& pickle, PickledArrays& arrays) : arrays_(arrays), room_(100'000 + pickle.size()) {}
+  Converter(const Pickle& pickle, PickledArrays& arrays)
+      : arrays_(arrays), room_(100'000 + pickle.steps()), text_room_(10'000'000 + 16 * pickle.size()) {}
 
   Value convert(const Pickled& object) {
     spend(object.kind == Kind::text ? object.text.size() : 0);
@@ -73,23 +75,26 @@ class Converter {
                               : (array->is<std::string>() ? array->get_if<std::string>()->size() : 0));
       return std::move(*array);
     }
+    // Objects that all refer to one another would otherwise come once for each path among them.
+    if (looped_.contains(&object)) return "<reference to an earlier entry>";
+    const std::size_t loops = loops_;
     Value value = "<reference to what contains it>";
     within(object, [&] { value = convert_compound(object); });
+    if (loops_ != loops && std::ranges::find(open_, &object) == open_.end()) looped_.insert(&object);
     return value;
   }
 
  private:
-  /// A shared object is converted at each use, and a few bytes of references can stand for billions of values. Each
-  /// value, and each 64 bytes of text, takes one from a room that grows with the pickle.
+  /// A shared object is converted at each use, and a few bytes of references can stand for billions of values.
   void spend(std::size_t bytes) {
-    if (1 + bytes / 64 > room_)
-      fail("its shared references stand for over 100,000 more values than its pickle has bytes");
-    room_ -= 1 + bytes / 64;
+    if (room_-- == 0) fail("its shared references stand for over 100,000 more values than its pickle has steps");
+    if (bytes > text_room_) fail("its shared references stand for over 16 times as much text as its pickle has");
+    text_room_ -= bytes;
   }
 
   /// Does nothing for an object that contains itself.
   void within(const Pickled& object, const std::function<void()>& work) {
-    if (std::ranges::find(open_, &object) != open_.end()) return;
+    if (std::ranges::find(open_, &object) != open_.end()) return void(++loops_);
     if (std::ssize(open_) == max_depth) fail("its pickle nests more than {} deep", max_depth);
     open_.push_back(&object);
     work();
@@ -105,7 +110,9 @@ class Converter {
     }
     if (object.has_keys) return entries_of(object.items);
     if (object.kind == Kind::list || !object.items.empty()) return List(elements_of(object));
-    if (auto value = object.maker != nullptr ? convert_made(object) : std::nullopt) return std::move(*value);
+    // A long chain of objects is cut off, so that it does not cost the rest of the file.
+    if (auto value = object.maker != nullptr && std::ssize(open_) < max_depth / 2 ? convert_made(object) : std::nullopt)
+      return std::move(*value);
     const bool is_tensor =
         object.maker_name().starts_with("torch._utils._rebuild_tensor") && !object.arguments->items.empty();
     const std::string spelling = is_tensor ? "tensor on " + spelling_of((*object.arguments)[0]) : spelling_of(object);
@@ -120,6 +127,13 @@ class Converter {
     if (maker.starts_with("collections.") && (name.ends_with("ict") || name == "Counter")) {
       if (first != nullptr && first->kind == Kind::dict) return convert(*first);
       return entries_of(pairs_in(first));
+    }
+    if (maker.starts_with("tensordict.") && name == "_make_td" && arguments.items.size() == 2) {
+      const Pickled *entries = arguments[1].find("_tensordict"), *sizes = arguments[1].find("_batch_size");
+      if (entries == nullptr || sizes == nullptr) return {};
+      auto td = convert(*entries).as<TensorDict>();
+      td.set_batch_size(convert(*sizes).as<std::vector<std::int64_t>>());
+      return td;
     }
     const bool is_wrapper =
         maker == "torch.Size" || maker.starts_with("torch.jit._pickle.") || maker == "collections.deque" ||
@@ -216,7 +230,8 @@ class Converter {
   }
 
   PickledArrays& arrays_;
-  std::size_t room_;
+  std::size_t room_, text_room_, loops_ = 0;
+  std::unordered_set<const Pickled*> looped_;
   /// The containers that lead from the root to here.
   std::vector<const Pickled*> open_;
 };

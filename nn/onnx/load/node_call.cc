@@ -13,7 +13,12 @@ const Tensor& NodeCall::operator[](int input) const {
   if (known->on_host.device() == device) return known->on_host;
   if (!known->on_device.defined()) {
     const Unobserved unobserved;
-    known->on_device = to(known->on_host, device);
+    // What is broadcast stays so.
+    Tensor distinct = known->on_host;
+    for (int axis = 0; axis < distinct.dim(); ++axis) {
+      if (distinct.strides()[axis] == 0) distinct = slice(distinct, axis, {0, 1});
+    }
+    known->on_device = expand(to(distinct, device), known->on_host.shape());
   }
   return known->on_device;
 }

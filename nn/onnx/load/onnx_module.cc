@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <atomic>
 #include <list>
 #include <mutex>
 #include <unordered_set>
@@ -10,6 +9,7 @@
 #include "core/tensordict/tree.h"
 #include "nn/modules/module_scope.h"
 #include "nn/onnx/load/batches.h"
+#include "nn/onnx/load/roles.h"
 #include "sheaf/nn/onnx.h"
 
 namespace sheaf {
@@ -19,13 +19,12 @@ using namespace detail;
 /// What the copies and clones of an OnnxModule share.
 class detail::LoadedGraph {
  public:
-  TensorList run(std::span<const nn::Parameter> weights, const TensorList& inputs) const {
+  TensorList run(std::span<const nn::Parameter> weights, TensorList inputs) const {
+    for (std::size_t i = 0; i < inputs.size(); ++i) convert(inputs[i], model.graph.inputs[i], weights);
     const std::optional<OtherBatch> batch = OtherBatch::of(model.graph, inputs);
-    if (!batch) return run_planned(weights, inputs);
     const auto run_once = [&](const TensorList& given) { return run_planned(weights, given); };
-    if (takes_any_batch_ == Answer::unknown)
-      takes_any_batch_ = batch->can_run_whole(inputs, std::cref(run_once)) ? Answer::yes : Answer::no;
-    return takes_any_batch_ == Answer::yes ? run_once(inputs) : batch->run_in_parts(inputs, std::cref(run_once));
+    return !batch || runs_whole(*batch, weights, inputs) ? run_once(inputs)
+                                                         : batch->run_in_parts(inputs, std::cref(run_once));
   }
 
   /// Without the initializers that have become weights.
@@ -35,15 +34,42 @@ class detail::LoadedGraph {
   std::vector<bool> are_buffers;
 
  private:
-  enum class Answer : std::uint8_t { unknown, yes, no };
   static constexpr std::size_t most_plans = 64;
 
+  /// An op would otherwise go by the type that it gets, and so divide pixels as integers.
+  static void convert(Tensor& input, const OnnxPort& port, std::span<const nn::Parameter> weights) {
+    const DType given = input.dtype(), declared = port.type->dtype;
+    // The module may have been converted.
+    if (given == declared || (!weights.empty() && given == weights[0].dtype() && is_floating_point(declared))) return;
+    if (!is_floating_point(declared) && (is_floating_point(given) || element_size(given) >= element_size(declared)))
+      fail(R"(OnnxModule: "{}" is {}, but the file declares {}; convert it with to())", port.name, given,
+           to_string(port));
+    input = to(input, declared);
+  }
+
+  GraphPlan::Sources sources_for(std::span<const nn::Parameter> weights, const TensorList& inputs) const {
+    return {model, weight_names, weights,
+            !weights.empty() ? weights[0].device() : (!inputs.empty() ? inputs[0].device() : Device())};
+  }
+
+  bool runs_whole(const OtherBatch& batch, std::span<const nn::Parameter> weights, const TensorList& inputs) const {
+    // A trial on the wrong device would fail, and be taken for an answer.
+    const GraphPlan::Sources sources = sources_for(weights, inputs);
+    if (std::ranges::any_of(inputs, [&](const Tensor& x) { return x.device() != sources.device && x.dim() > 0; }))
+      return false;
+    const std::lock_guard lock(mutex_);
+    for (const auto& [tried, verdict] : trials_) {
+      if (tried.has_layout_of(batch)) return verdict;
+    }
+    return trials_.emplace_back(batch, batch.can_run_whole(sources, inputs)).second;
+  }
+
   TensorList run_planned(std::span<const nn::Parameter> weights, const TensorList& inputs) const {
-    const Device device = !weights.empty() ? weights[0].device() : (!inputs.empty() ? inputs[0].device() : Device());
+    const GraphPlan::Sources sources = sources_for(weights, inputs);
+    const Device device = sources.device;
     if (const auto plan = find_plan(inputs, device)) return plan->run(weights, inputs);
     TensorList outputs;
-    auto plan =
-        std::make_shared<const GraphPlan>(GraphPlan::Sources{model, weight_names, weights, device}, inputs, outputs);
+    auto plan = std::make_shared<const GraphPlan>(sources, inputs, outputs);
     const std::lock_guard lock(mutex_);
     if (plan->suits(inputs, device)) plans_.push_front(std::move(plan));
     if (plans_.size() > most_plans) plans_.pop_back();
@@ -61,7 +87,7 @@ class detail::LoadedGraph {
   mutable std::mutex mutex_;
   /// The one used last comes first.
   mutable std::list<std::shared_ptr<const GraphPlan>> plans_;
-  mutable std::atomic<Answer> takes_any_batch_ = Answer::unknown;
+  mutable std::vector<std::pair<OtherBatch, bool>> trials_;
 };
 
 namespace {
@@ -90,25 +116,6 @@ void check_model(const OnnxModel& model) {
   for (const OnnxPort& port : model.graph.outputs) require(port.name);
 }
 
-/// What a real initializer is for. A file does not say, so this goes by where it is used.
-enum class Role : std::uint8_t { parameter, buffer, setting };
-
-/// All inputs of these but the first are settings.
-constexpr std::string_view ops_with_settings[] = {"Clip",   "OneHot",          "Pad",     "Pow",
-                                                  "Resize", "RotaryEmbedding", "Upsample"};
-
-std::map<std::string_view, Role> special_roles(const OnnxGraph& graph) {
-  std::map<std::string_view, Role> roles;
-  for (const OnnxNode& node : graph.nodes) {
-    const bool has_settings = std::ranges::count(ops_with_settings, node.op) > 0;
-    for (std::size_t i = 1; i < node.inputs.size(); ++i) {
-      if (has_settings) roles[node.inputs[i]] = Role::setting;
-      if (node.op == "BatchNormalization" && i >= 3) roles[node.inputs[i]] = Role::buffer;
-    }
-  }
-  return roles;
-}
-
 Keys keys_of(const std::vector<OnnxPort>& ports) {
   Keys keys;
   for (const OnnxPort& port : ports) keys.emplace_back(port.name);
@@ -124,13 +131,11 @@ OnnxModule load_onnx(const FilePath& path) {
   with_path("load_onnx", path.string(), [&] { check_model(graph->model = read_onnx(path.string())); });
 
   OnnxModule module;
-  auto roles = special_roles(graph->model.graph);
+  auto roles = roles_in(graph->model.graph);
   std::unordered_set<std::string> taken;
   Dict constants;
   for (const auto& [name, value] : graph->model.graph.initializers) {
-    // A lone number is an epsilon or a scale, and an infinity is part of a mask.
-    if (!is_floating_point(value.dtype()) || value.dim() == 0 || roles[name] == Role::setting ||
-        any(isinf(value)).item<bool>()) {
+    if (roles[name] == Role::constant) {
       constants.set(name, value);
       continue;
     }
@@ -156,7 +161,7 @@ void OnnxModule::forward(TensorDict& td) const {
   TensorList inputs;
   for (const OnnxPort& port : graph.inputs)
     inputs.push_back(at_key(Trail() / port.name, [&] { return entry_at("OnnxModule", td, port.name).as<Tensor>(); }));
-  const TensorList outputs = graph_->run(weights_, inputs);
+  const TensorList outputs = graph_->run(weights_, std::move(inputs));
   // All are checked before any is written.
   for (std::size_t i = 1; i < outputs.size(); ++i) check_entry("OnnxModule", td, graph.outputs[i].name, outputs[i]);
   for (std::size_t i = 0; i < outputs.size(); ++i) insert_entry("OnnxModule", td, graph.outputs[i].name, outputs[i]);
@@ -171,7 +176,7 @@ Value OnnxModule::bind_and_run(std::span<Argument> arguments) const {
   if (inputs.size() != arguments.size() || inputs.size() != graph_->model.graph.inputs.size())
     return KeyedModule::bind_and_run(arguments);
   const ModuleScope scope(*this);
-  const TensorList outputs = graph_->run(weights_, inputs);
+  const TensorList outputs = graph_->run(weights_, std::move(inputs));
   if (outputs.size() == 1) return outputs[0];
   Tuple results;
   for (const Tensor& output : outputs) results.push_back(output);

@@ -53,7 +53,7 @@ class GraphPlan::Planner {
     std::vector<Slot> inputs;
     for (std::size_t i = 0; i < computed_.size(); ++i) inputs.push_back({Slot::Kind::computed, i});
     plan_.outputs_ = run_graph(sources_.model.graph, inputs, nullptr);
-    plan_.computed_count_ = computed_.size();
+    for (const Tensor& value : computed_) plan_.sizes_.push_back(value.defined() ? value.numel() : 0);
     mark_spent_values();
     return plan_.results(sources_.weights, computed_, &first_run_);
   }
@@ -77,7 +77,8 @@ class GraphPlan::Planner {
   std::vector<Slot> run_graph(const OnnxGraph& graph, const std::vector<Slot>& inputs, const Scope* outer) {
     nodes_run_ +=
         std::ssize(graph.nodes) + std::ssize(graph.initializers) + std::ssize(graph.outputs) + std::ssize(inputs) + 1;
-    if (nodes_run_ > most_nodes_run) fail("the graph runs over {} nodes, with its loops unrolled", most_nodes_run);
+    if (nodes_run_ > most_nodes_run)
+      fail("OnnxModule: the graph runs over {} nodes, with its loops unrolled", most_nodes_run);
     if (inputs.size() != graph.inputs.size())
       fail("a subgraph takes {} inputs, but gets {}", graph.inputs.size(), inputs.size());
     Scope scope = {outer};
@@ -217,13 +218,28 @@ bool GraphPlan::suits(const TensorList& inputs, Device device) const {
 }
 
 TensorList GraphPlan::run(std::span<const nn::Parameter> weights, const TensorList& inputs) const {
-  TensorList computed(computed_count_);
+  TensorList computed(sizes_.size());
   std::ranges::copy(inputs, computed.begin());
   for (const Step& step : steps_) {
     run_step(step, device_, weights, computed, std::span(computed).subspan(step.first_output, step.outputs), nullptr);
     for (const std::size_t number : step.spent) computed[number] = {};
   }
   return results(weights, computed, nullptr);
+}
+
+bool GraphPlan::is_multiple_of(const GraphPlan& other, std::int64_t factor, std::span<const int> axes) const {
+  if (has_read_data_ || !std::ranges::equal(steps_, other.steps_, {}, &Step::node, &Step::node)) return false;
+  std::vector<bool> has_rows(sizes_.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) has_rows[i] = axes[i] >= 0;
+  for (const Step& step : steps_) {
+    if (std::ranges::none_of(step.inputs, [&](Slot x) { return x.kind == Slot::Kind::computed && has_rows[x.number]; }))
+      continue;
+    for (std::size_t i = step.first_output; i < step.first_output + step.outputs; ++i) {
+      has_rows[i] = true;
+      if (sizes_[i] != factor * other.sizes_[i]) return false;
+    }
+  }
+  return true;
 }
 
 NodeInput GraphPlan::input_at(Slot slot, std::span<const nn::Parameter> weights, const TensorList& computed) const {

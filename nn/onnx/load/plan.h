@@ -32,6 +32,9 @@ class GraphPlan {
   /// False for any inputs, if the first run chose a size or a branch by its data.
   bool suits(const TensorList& inputs, Device device) const;
   TensorList run(std::span<const nn::Parameter> weights, const TensorList& inputs) const;
+  /// Whether it has the steps of `other`, and `factor` times the elements in all that comes of the inputs whose axis is
+  /// not negative.
+  bool is_multiple_of(const GraphPlan& other, std::int64_t factor, std::span<const int> axes) const;
 
  private:
   class Planner;
@@ -62,7 +65,8 @@ class GraphPlan {
   mutable std::deque<KnownValue> known_;
   std::vector<Step> steps_;
   std::vector<Slot> outputs_;
-  std::size_t computed_count_ = 0;
+  /// The elements of each computed value.
+  std::vector<std::int64_t> sizes_;
   bool has_read_data_ = false;
 };
 

@@ -15,9 +15,9 @@ enum class Cell : std::uint8_t { plain = 1, gru = 3, lstm = 4 };
 using Squasher = Tensor (*)(const Tensor&);
 
 Squasher squasher_named(std::string_view name) {
-  if (name == "Sigmoid") return sigmoid;
-  if (name == "Tanh") return tanh;
-  if (name == "Relu") return relu;
+  if (name == "Sigmoid" || name == "sigmoid") return sigmoid;
+  if (name == "Tanh" || name == "tanh") return tanh;
+  if (name == "Relu" || name == "relu") return relu;
   fail(R"(sheaf lacks the activation "{}" in a recurrent layer)", name);
 }
 
@@ -65,7 +65,10 @@ class Direction {
 
   Tensor first_state(int input, const Tensor& sequence) const {
     if (!x_.has(input)) return zeros({sequence.size(1), width_}, sequence.options());
-    return select(x_[input], x_.flag("layout") ? 1 : 0, number_);
+    const Tensor state = x_.flag("layout") ? transpose(x_[input], 0, 1) : x_[input];
+    if (const Shape wanted = {x_[2].size(0), sequence.size(1), width_}; state.shape() != wanted)
+      fail("its state has [directions, batch, width] of {}, but needs {}", state.shape(), wanted);
+    return state[number_];
   }
 
   void step_plain(const Tensor& given) { h = squash(0, given + linear(h, weight_, own_bias_)); }

@@ -1,11 +1,14 @@
 #include "core/files/file.h"
 #include "core/tensordict/tree.h"
+#include "nn/onnx/load/plan.h"
 #include "nn/onnx/save/merge.h"
 #include "nn/onnx/save/tracer.h"
+#include "nn/onnx/unobserved.h"
 #include "sheaf/autograd.h"
 #include "sheaf/nn/onnx.h"
 #include "sheaf/ops.h"
 #include "sheaf/random.h"
+#include "sheaf/runtime.h"
 
 namespace sheaf {
 
@@ -60,16 +63,50 @@ TracedGraph trace_call(const nn::KeyedModule& module, const TensorDict& example)
   return graph;
 }
 
-OnnxGraph export_graph(const nn::KeyedModule& module, const TensorDict& given) {
+/// The traces say nothing of a module that takes another way at some batch size. So this compares the two on `rows`.
+void check_agreement(const OnnxModel& model, const nn::KeyedModule& module, const TensorDict& rows) {
+  TensorDict td = rows.clone();
+  TensorList inputs, outputs;
+  for (const Item& input : leaves_at(rows, module.in_keys())) {
+    if (input.value.is<Tensor>()) inputs.push_back(input.value);
+  }
+  const Device device = inputs[0].device();
+  try {
+    module.forward(td);
+    synchronize(device);
+  } catch (const Error&) {
+    return;  // It takes no such batch.
+  }
+  const Unobserved unobserved;
+  const auto refusal = [&](std::string_view cause) {
+    return fmt::format("its export would be wrong at a batch of {} ({}); if it treats that size apart, give the example an "
+                       "empty batch size to fix all its sizes", rows.batch_size()[0], cause);
+  };
+  with_context([&] { GraphPlan({model, {}, {}, device}, inputs, outputs), synchronize(device); }, refusal);
+  for (std::size_t i = 0; const auto& [key, value] : leaves_at(td, module.out_keys())) {
+    if (!value.is<Tensor>()) continue;
+    const Tensor own = nan_to_num(flatten(to(value, Device(), DType::f64))),
+                 exported = nan_to_num(flatten(to(outputs.at(i++), Device(), DType::f64)));
+    // Loosely, since the module may work in half precision. Rounding may also change a choice.
+    if (own.numel() == exported.numel() && (own.numel() == 0 || !is_floating_point(value.dtype()) ||
+                                            (max(abs(own - exported)) <= 0.05 * max(abs(own)) + 1e-3).item<bool>()))
+      continue;
+    fail("{}", refusal(fmt::format(R"("{}" differs)", key)));
+  }
+}
+
+OnnxModel export_model(const nn::KeyedModule& module, const TensorDict& given) {
   // Any other entry would end up in the file as a constant.
   TensorDict example = given.select({});
   for (const Key& key : module.in_keys()) {
     if (given.contains(key)) example.update(given.select({key}));
   }
+  // This throws, with the keys that there are.
+  if (example.empty() && !given.empty() && !module.in_keys().empty()) given.get(module.in_keys()[0]);
   std::vector<TracedGraph> traces;
   if (example.batch_dims() == 0) {
     traces.push_back(trace_call(module, example));
-    return merge_traces(traces);
+    return {merge_traces(traces), written_opset};
   }
   if (example.batch_size()[0] == 0) fail("the example has no rows");
   for (const auto& batches : trial_batches) {
@@ -77,10 +114,15 @@ OnnxGraph export_graph(const nn::KeyedModule& module, const TensorDict& given) {
     for (const std::int64_t batch : batches)
       traces.push_back(trace_call(module, example[arange(batch) % example.batch_size()[0]]));
     if (traces[0].inputs.empty()) fail("the module takes no tensor that could tell it the batch size");
-    if (are_alike(traces)) return merge_traces(traces);
+    if (!are_alike(traces)) continue;
+    OnnxModel model = {merge_traces(traces), written_opset};
+    check_agreement(model, module, example);
+    if (example.batch_size()[0] > 1) check_agreement(model, module, example[Slice(0, 1)]);
+    return model;
   }
   fail(
-      "the module runs other ops at other batch sizes, as a loop over the rows would; give the example an empty batch "
+      "the module runs other ops at other batch sizes, as a loop over the rows or a loaded graph that runs in parts "
+      "would; give the example an empty batch "
       "size to fix all its sizes");
 }
 
@@ -93,7 +135,7 @@ void nn::save_onnx(const KeyedModule& module, const TensorDict& example, const F
     // A run that exports now and then stays the same run.
     const Tensor random_state = get_rng_state();
     try {
-      write_onnx({export_graph(module, example), written_opset}, path.string());
+      write_onnx(export_model(module, example), path.string());
     } catch (...) {
       set_rng_state(random_state);
       throw;
