@@ -1,13 +1,25 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 # The command line has a source file of its own, because CLI11 is slow to compile.
-add_library(example_support STATIC support/flags.cc support/progress.cc)
+add_library(example_support STATIC environments/environments.cc support/flags.cc support/progress.cc)
 target_include_directories(example_support PUBLIC .)
 target_link_libraries(example_support PUBLIC sheaf::sheaf fmt::fmt PRIVATE CLI11::CLI11 sheaf::mpi)
 set_source_files_properties(support/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 sheaf_warnings(example_support)
 if(SHEAF_GPU_BACK_END STREQUAL "simulated")
   target_compile_definitions(example_support PRIVATE GPUS_ARE_SIMULATED)
+endif()
+
+set(SHEAF_ROBOTS "" CACHE PATH "The site-packages folder that has tools/robots-requirements.txt installed, or nothing")
+if(SHEAF_ROBOTS)
+  file(GLOB mujoco_library ${SHEAF_ROBOTS}/mujoco/libmujoco.so.*)
+  target_sources(example_support PRIVATE environments/robots.cc)
+  target_include_directories(example_support SYSTEM PRIVATE ${SHEAF_ROBOTS}/mujoco/include)
+  target_link_libraries(example_support PRIVATE ${mujoco_library})
+  set_source_files_properties(environments/robots.cc PROPERTIES
+    COMPILE_DEFINITIONS GYMNASIUM_MODELS="${SHEAF_ROBOTS}/gymnasium/envs/mujoco/assets")
+else()
+  target_sources(example_support PRIVATE environments/no_robots.cc)
 endif()
 
 foreach(name first_program fit ppo sac show)
@@ -38,10 +50,10 @@ if(SHEAF_TESTS)
     set_tests_properties(Examples.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}" FAIL_REGULAR_EXPRESSION Sanitizer)
   endfunction()
 
-  # `launcher` is a list, which may be empty.
+  # `launcher` is a list, which may be empty. Any further arguments go to PPO.
   function(resume_test name devices launcher)
     add_test(NAME Examples.${name} COMMAND ${CMAKE_COMMAND} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/runs/${name}
-      "-DPPO=${launcher};${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:ppo>;--devices;${devices}"
+      "-DPPO=${launcher};${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:ppo>;--devices;${devices};${ARGN}"
       -P ${PROJECT_SOURCE_DIR}/tests/examples/resume.cmake)
   endfunction()
 
@@ -81,6 +93,13 @@ if(SHEAF_TESTS)
     example_test(EmbeddedNeedsAGpu "runs in a CUDA kernel.*--simulate 1" embedded --devices cpu)
     example_test(SacRunsOnASimulatedGpu "SIMULATED.*Saved" sac --devices cuda:1 --steps 105)
   endif()
+  if(SHEAF_ROBOTS)
+    include(${PROJECT_SOURCE_DIR}/tests/examples/robots.cmake)
+  else()
+    example_test(NameTheMissingMuJoCo "this build has no MuJoCo" ppo --env Hopper)
+  endif()
+  example_test(NameABadTask "no task \"Hopper-v4\".*HalfCheetah" ppo --env Hopper-v4)
+  example_test(NameAModelWithNoTask "--model: .*--env Hopper" ppo --model robot.xml)
   example_test(NameABadDevice "--devices: .*\"gpu\" is not a device" ppo --devices gpu)
   example_test(NameAMissingCheckpoint "checkpoint.safetensors.*No such file" ppo --devices cpu --resume)
   configure_file(${PROJECT_SOURCE_DIR}/tests/fixtures/foreign.safetensors runs/NameAForeignCheckpoint/checkpoint.safetensors COPYONLY)

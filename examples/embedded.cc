@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "cuda_pendulums.h"
+#include "environments/pendulum.h"
 #include "sac.h"
 
 using namespace sheaf;
@@ -44,10 +45,9 @@ void train(const Flags& flags) {
   started.record(simulator.stream());
   started.wait();
 
-  sac::Learner learner(device);
-  TensorDict buffer({}, {std::min(flags.steps, sac::largest_buffer / environments) * environments});
-  // A replay runs no C++, so the buffer's counters are tensors.
-  const Tensor rows = arange(environments, {.device = device}), filled = zeros({}, {DType::i64, device});
+  sac::Learner learner(sac::for_pendulum, Pendulums::spaces_on(device));
+  ReplayBuffer buffer(std::min(flags.steps, sac::largest_buffer / environments) * environments, {.device = device});
+  const Tensor never = full({environments, 1}, false, {.device = device});
 
   CapturedStep step(device, [&](TensorDict& input) {
     const Value is_exploring = input.get("is_exploring");
@@ -57,16 +57,14 @@ void train(const Flags& flags) {
     torque.copy_(td["action"]);
     simulator.step(gpu::current_stream(device));
 
-    buffer.set_at(rows, td.set("next/obs", next_obs).set("next/reward", reward));
-    rows.copy_(remainder(rows + environments, buffer.numel()));
-    filled.add_(environments).clamp_max_(buffer.numel());
-    if (!is_exploring.as<bool>()) learner.update(buffer, filled);
+    buffer.add(td.set("next/obs", next_obs).set("next/reward", reward).set("next/terminated", never));
+    if (!is_exploring.as<bool>()) learner.update(buffer);
   });
 
   std::vector<double> returns;
-  Progress progress(flags.steps);
+  Progress progress(flags);
   for (std::int64_t steps = 1; steps <= flags.steps; ++steps) {
-    step({{"is_exploring", steps <= sac::random_steps}});
+    step({{"is_exploring", steps <= sac::for_pendulum.random_steps}});
     if (steps % CudaPendulums::episode_length == 0) returns.push_back(episode_return.mean().item<double>());
     if (steps == flags.steps) synchronize(device);  // For the speed, which would otherwise be that of queueing.
     progress.report(steps, returns);

@@ -122,6 +122,7 @@ void fit(const Source& source, const Flags& flags) {
   std::int64_t best_step = 0;
   TensorDict best_weights = network.state_dict().clone();
 
+  SummaryWriter writer(flags.out, {.purge_step = 0});
   for (std::int64_t step = 1; step <= flags.steps; ++step) {
     const Tensor score =
         log_likelihood(replicas(training[randint(training.numel(), {batch_size}, {.device = device})]));
@@ -134,6 +135,8 @@ void fit(const Source& source, const Flags& flags) {
     const bool is_new_tenth = 10 * step / flags.steps > 10 * (step - 1) / flags.steps;
     if (!is_new_tenth && step % steps_between_tests != 0) continue;
     const double held_out_score = test();
+    writer.add_scalar("log_likelihood/training", score + to_file_units, step);
+    writer.add_scalar("log_likelihood/held_out", held_out_score, step);
     if (held_out_score > best_score) {
       best_score = held_out_score;
       best_step = step;

@@ -1,10 +1,12 @@
-// PPO on Pendulum: collect a rollout with a Gaussian policy, work out which actions went better than expected, and
-// nudge the policy towards those, a little at a time.
+// PPO: collect a rollout with a Gaussian policy, work out which actions went better than expected, and nudge the policy
+// towards those, a little at a time.
 
 #include <fmt/format.h>
 #include <sheaf/sheaf.h>
 
-#include "pendulum.h"
+#include <numbers>
+
+#include "environments/environments.h"
 #include "support/flags.h"
 #include "support/progress.h"
 #include "support/saving.h"
@@ -13,76 +15,133 @@ using namespace sheaf;
 
 namespace {
 
-constexpr int environments = 4;
-constexpr int rollout_steps = 4096;
-constexpr int checkpoint_steps = 25 * rollout_steps;
-constexpr int epochs = 2;
-constexpr int minibatches = 16;
-constexpr double discount = 0.95, trace_decay = 0.95, reward_scale = 0.1;
-constexpr double max_ratio_change = 0.2, max_grad_norm = 0.5;
+constexpr int environment_count = 4;
+constexpr int checkpoint_steps = 102'400;
+constexpr double trace_decay = 0.95, max_change = 0.2, max_grad_norm = 0.5;
 constexpr CaptureOptions everywhere = {.replay_on_cpu = true};
 
-nn::Sequential make_network(int outputs) {
-  return {nn::Linear(Pendulums::observation_size, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(),
-          nn::Linear(64, outputs)};
+struct Settings {
+  int rollout_steps, epochs, minibatches;
+  double discount;
+  optim::AdamOptions adam;
+  /// CleanRL's details: tanh networks that start orthogonal, a scale that ignores the observation, clipped observations
+  /// and values, rewards scaled by the spread of the returns, and a rate that falls to 0.
+  bool is_cleanrl;
+};
+const Settings for_pendulum = {4096, 2, 16, 0.95, {.lr = 1e-3}, false};
+const Settings for_robots = {2048, 10, 32, 0.99, {.lr = 3e-4, .eps = 1e-5}, true};
+
+nn::Sequential make_network(const Settings& settings, std::int64_t inputs, std::int64_t outputs, double last_gain) {
+  if (!settings.is_cleanrl)
+    return {nn::Linear(inputs, 64), nn::ReLU(), nn::Linear(64, 64), nn::ReLU(), nn::Linear(64, outputs)};
+  nn::Sequential network{nn::Linear(inputs, 64), nn::Tanh(), nn::Linear(64, 64), nn::Tanh(), nn::Linear(64, outputs)};
+  for (const int i : {0, 2, 4}) {
+    nn::init::orthogonal_(network.at<nn::Linear>(i).weight, i == 4 ? last_gain : std::numbers::sqrt2);
+    nn::init::zeros_(network.at<nn::Linear>(i).bias);
+  }
+  return network;
 }
+
+/// Gives a mean its scale, which is a parameter.
+struct LearnedScale : nn::Module {
+  explicit LearnedScale(std::int64_t size) : log_std(zeros({size})) {}
+  void members(nn::Members& member) override { member("log_std", log_std); }
+  std::tuple<Tensor, Tensor> operator()(const Tensor& loc) const { return {loc, exp(log_std).expand(loc.shape())}; }
+
+  nn::Parameter log_std;
+};
 
 // A keyed module reads its inputs from a TensorDict and writes its results there. Modules are values, and copies share
 // their parameters, so `actor` and `both` train the very weights of `network`.
 struct Agent {
-  nn::RunningNorm normalizer{Pendulums::observation_size};
-  nn::Sequential network = make_network(2);
+  const Settings& settings;
+  Spaces spaces;
+  nn::RunningNorm normalizer{spaces.observation_size,
+                             {.clip = settings.is_cleanrl ? std::optional(10.0) : std::nullopt}};
+  nn::Sequential network =
+      make_network(settings, spaces.observation_size, (settings.is_cleanrl ? 1 : 2) * spaces.action_size(), 0.01);
   nn::TensorDictModule actor{
-      nn::Sequential{normalizer, network, nn::NormalParamExtractor({.scale_mapping = "biased_softplus_2.0"})},
+      settings.is_cleanrl
+          ? nn::Sequential{normalizer, network, LearnedScale(spaces.action_size())}
+          : nn::Sequential{normalizer, network, nn::NormalParamExtractor({.scale_mapping = "biased_softplus_2.0"})},
       {"obs"},
       {"loc", "scale"}};
-  nn::TensorDictModule critic{nn::Sequential{normalizer, make_network(1)}, {"obs"}, {"value"}};
+  nn::TensorDictModule critic{
+      nn::Sequential{normalizer, make_network(settings, spaces.observation_size, 1, 1)}, {"obs"}, {"value"}};
   nn::TensorDictSequential both{actor, critic};
+  nn::RunningNorm returns{1, {.device = spaces.low.device()}};
 };
 
+/// The rows of all ranks, so that their statistics stay the same.
+Tensor from_all_ranks(const Flags& flags, const Tensor& rows) {
+  return flags.group.size() == 1 ? rows : flags.group.gather(rows).as<Tensor>().to(rows.device());
+}
+
+Tensor log_prob_of(const TensorDict& td) {
+  return dist::Normal(td["loc"], td["scale"], {.event_dims = 1}).log_prob(td["action"]).unsqueeze(-1);
+}
+
 /// Plays the policy. Each step is a TensorDict of batch size [environments], and becomes one row of the rollout.
-TensorDict collect_rollout(const Agent& agent, CapturedStep& act, Pendulums& pendulums, int length) {
+TensorDict collect_rollout(CapturedStep& act, Environments& environments, int length) {
   const NoGrad no_grad;
   // The first write gives it its keys.
-  TensorDict rollout({}, {length, environments});
+  TensorDict rollout({}, {length, environment_count});
   for (int time = 0; time < length; ++time) {
-    TensorDict td({{"obs", pendulums.observe()}}, {environments});
+    TensorDict td({{"obs", environments.observe()}}, {environment_count});
     act(td);
-    pendulums.step(td);
+    environments.step(td);
     rollout.set_at(time, td);
   }
+  return rollout;
+}
 
+/// Gives the rows to learn from, each with how much better than expected it went.
+TensorDict judge_rollout(const Flags& flags, const Agent& agent, TensorDict rollout) {
+  const NoGrad no_grad;
+  const Tensor done = rollout["next/done"], terminated = rollout["next/terminated"];
+  Tensor reward = 0.1 * rollout["next/reward"];
+  if (agent.settings.is_cleanrl) {
+    // With no values and no decay, an advantage is the discounted return.
+    const Tensor raw = rollout["next/reward"], nothing = zeros_like(raw);
+    const GaeOptions plain = {.gamma = agent.settings.discount, .lmbda = 1, .time_dim = 0};
+    agent.returns.update(from_all_ranks(flags, gae(raw, nothing, nothing, done, done, plain).advantage));
+    reward = clamp(raw / agent.returns.scale().to(DType::f32), -10, 10);
+  }
   // The critic can judge all steps at once. A keyed module also takes plain tensors.
   const Tensor value = agent.critic(rollout["obs"]), next_value = roll(value, -1, 0);
-  // A step leads to the next row, unless it ends its episode or the rollout. Episodes only run out of time, and none
-  // terminates, so the value of the last state still counts.
-  const Tensor is_last = rollout["next/done"].squeeze(-1).clone();
+  // A step leads to the next row, unless it ends its episode or the rollout. If the episode only ran out of time, the
+  // value of its last state still counts.
+  const Tensor is_last = done.squeeze(-1).clone();
   is_last[-1].fill_(true);
   next_value.index_put_({is_last}, agent.critic(rollout["next/obs"][is_last]));
-  const auto [advantage, target] =
-      gae(reward_scale * rollout["next/reward"], value, next_value, rollout["next/done"],
-          zeros_like(rollout["next/done"]), {.gamma = discount, .lmbda = trace_decay, .time_dim = 0});
-  rollout.set("advantage", advantage).set("target", target);
-  rollout.set("log_prob", dist::Normal(rollout["loc"], rollout["scale"]).log_prob(rollout["action"]));
-  return rollout.select({"obs", "action", "log_prob", "advantage", "target"}).flatten();
+  const auto [advantage, target] = gae(reward, value, next_value, done, terminated,
+                                       {.gamma = agent.settings.discount, .lmbda = trace_decay, .time_dim = 0});
+  rollout.set("advantage", advantage)
+      .set("target", target)
+      .set("old_value", value)
+      .set("log_prob", log_prob_of(rollout));
+  return rollout.select({"obs", "action", "log_prob", "advantage", "target", "old_value"}).flatten();
 }
 
 /// `batch` holds the rollout's entries, and the networks' current "loc", "scale" and "value".
-Tensor ppo_loss(const TensorDict& batch) {
+Tensor ppo_loss(const Settings& settings, const TensorDict& batch) {
   const Tensor advantage = (batch["advantage"] - batch["advantage"].mean()) / (batch["advantage"].std() + 1e-8);
-  const Tensor ratio = exp(dist::Normal(batch["loc"], batch["scale"]).log_prob(batch["action"]) - batch["log_prob"]);
-  const Tensor gain = minimum(ratio * advantage, clamp(ratio, 1 - max_ratio_change, 1 + max_ratio_change) * advantage);
-  return 0.5 * nn::mse_loss(batch["value"], batch["target"]) - gain.mean();
+  const Tensor ratio = exp(log_prob_of(batch) - batch["log_prob"]);
+  const Tensor gain = minimum(ratio * advantage, clamp(ratio, 1 - max_change, 1 + max_change) * advantage).mean();
+  if (!settings.is_cleanrl) return 0.5 * nn::mse_loss(batch["value"], batch["target"]) - gain;
+  const Tensor near_old = batch["old_value"] + clamp(batch["value"] - batch["old_value"], -max_change, max_change);
+  return 0.25 * maximum(square(batch["value"] - batch["target"]), square(near_old - batch["target"])).mean() - gain;
 }
 
-/// The policy's network with the normalisation folded into its first layer, so that it takes raw observations.
-nn::Sequential standalone_policy(const Agent& agent) {
+/// The weights for Python. Unless the normalisation clips, it is folded into the first layer.
+TensorDict weights_of(const Agent& agent) {
+  if (agent.settings.is_cleanrl) return nn::Sequential{agent.normalizer, agent.network}.state_dict();
   const NoGrad no_grad;
-  nn::Sequential policy = nn::clone(agent.network);
+  const nn::Sequential policy = nn::clone(agent.network);
   const auto& first = policy.at<nn::Linear>(0);
   first.weight /= agent.normalizer.scale();
   first.bias -= matmul(first.weight, agent.normalizer.mean.to(DType::f32));
-  return policy;
+  return policy.state_dict();
 }
 
 /// Either way, each device takes a share of the rows, and the gradients are those of all rows together.
@@ -95,29 +154,35 @@ nn::TensorDictSequential replicate(const nn::KeyedModule& module, const Flags& f
 
 std::string checkpoint_path(const Flags& flags) { return flags.out + "/checkpoint.safetensors"; }
 
+const char* environments_key(const Flags& flags) { return flags.has_robot() ? "robots" : "pendulums"; }
+
 /// A checkpoint is a TensorDict of all that the next step depends on. Ranks share the weights and the optimizer, but
-/// each has its own pendulums and random numbers.
+/// each has its own environments and random numbers.
 void save_checkpoint(const Flags& flags, std::int64_t steps, const Agent& agent, const optim::Adam& adam,
-                     const Pendulums& pendulums) {
-  const TensorDict own = {{"pendulums", pendulums.state_dict()}, {"rng", get_rng_state()}};
-  const TensorDict checkpoint = {{"steps", steps},
-                                 {"agent", agent.both.state_dict()},
-                                 {"adam", adam.state_dict()},
-                                 {"ranks", flags.group.gather(List::of(own))}};
+                     const Environments& environments) {
+  const TensorDict own = {{environments_key(flags), environments.state_dict()}, {"rng", get_rng_state()}};
+  TensorDict checkpoint = {{"steps", steps},
+                           {"agent", agent.both.state_dict()},
+                           {"adam", adam.state_dict()},
+                           {"ranks", flags.group.gather(List::of(own))}};
+  if (agent.settings.is_cleanrl) checkpoint.set("returns", agent.returns.state_dict());
   if (flags.group.rank() == 0) save(checkpoint, checkpoint_path(flags));
 }
 
 /// Returns the steps that were done.
-std::int64_t load_checkpoint(const Flags& flags, const Agent& agent, optim::Adam& adam, Pendulums& pendulums) {
+std::int64_t load_checkpoint(const Flags& flags, const Agent& agent, optim::Adam& adam, Environments& environments) {
   const TensorDict checkpoint = load(checkpoint_path(flags));
   try {
     const Value ranks = checkpoint.get("ranks");
     if (std::cmp_not_equal(ranks.size(), flags.group.size()))
       throw Error(fmt::format("it needs --ranks {}, as when it was saved", ranks.size()));
     const auto own = ranks[flags.group.rank()].as<TensorDict>();
+    if (!own.contains(environments_key(flags)))
+      throw Error("it needs --env " + own.get("robots/task", "Pendulum").as<std::string>());
+    environments.load_state_dict(own.child(environments_key(flags)));
     agent.both.load_state_dict(checkpoint.child("agent"));
+    if (agent.settings.is_cleanrl) agent.returns.load_state_dict(checkpoint.child("returns"));
     adam.load_state_dict(checkpoint.child("adam"));
-    pendulums.load_state_dict(own.child("pendulums"));
     set_rng_state(own["rng"]);
     return checkpoint.get("steps").as<std::int64_t>();
   } catch (const Error& error) {
@@ -127,19 +192,24 @@ std::int64_t load_checkpoint(const Flags& flags, const Agent& agent, optim::Adam
 
 void train(const Flags& flags, bool resume) {
   const Device device = flags.devices[0];
-  const Agent agent;
+  const Settings& settings = flags.has_robot() ? for_robots : for_pendulum;
+  const auto environments = make_environments(flags, environment_count, flags.seed + 1);
+  const Agent agent{settings, environments->spaces()};
   agent.both.to(device);
   const bool is_alone = flags.devices.size() == 1 && flags.group.size() == 1;
   const nn::TensorDictSequential networks = is_alone ? agent.both : replicate(agent.both, flags);
   const std::vector<Tensor> parameters = agent.both.parameters();
-  optim::Adam adam(agent.both.named_parameters(), {.lr = 1e-3});
+  optim::Adam adam(agent.both.named_parameters(), settings.adam);
 
+  const Tensor last_loss = zeros({}, {.device = device});
   const auto learn = [&](TensorDict& batch) {
     networks(batch);
     adam.zero_grad();
-    ppo_loss(batch).backward();
+    const Tensor loss = ppo_loss(settings, batch);
+    loss.backward();
     nn::clip_grad_norm_(parameters, max_grad_norm);
     adam.step();
+    last_loss.copy_(loss.detach());
   };
   const auto choose = [&](TensorDict& td) {
     agent.actor(td);
@@ -148,40 +218,45 @@ void train(const Flags& flags, bool resume) {
   // Each of these is recorded once, and then replayed. On several devices, each replica replays its own part instead.
   CapturedStep update(device, learn, everywhere), act(device, choose, everywhere);
 
-  Pendulums pendulums(environments, flags.seed + 1, device);
-  std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, pendulums) : 0;
+  std::int64_t steps = resume ? load_checkpoint(flags, agent, adam, *environments) : 0;
   if (resume && flags.group.rank() == 0) fmt::print("Resuming at step {}, with the checkpoint's seed\n", steps);
-  Progress progress(flags.steps, steps, pendulums.returns().size());
+  std::optional<Progress> progress;
+  if (flags.group.rank() == 0) progress.emplace(flags, steps, environments->returns().size());
+  // A shorter run is the start of one of a million steps, so that it can be resumed as that.
+  const double horizon = std::max(static_cast<double>(flags.steps), 1e6);
   while (steps < flags.steps) {
-    const TensorDict rollout =
-        collect_rollout(agent, act, pendulums, rollout_steps / environments / flags.group.size());
-    for (int epoch = 0; epoch < epochs; ++epoch) {
-      for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(minibatches))
+    if (settings.is_cleanrl) adam.set_lr(settings.adam.lr * (1 - static_cast<double>(steps) / horizon));
+    const int length = settings.rollout_steps / environment_count / flags.group.size();
+    const TensorDict rollout = judge_rollout(flags, agent, collect_rollout(act, *environments, length));
+    for (int epoch = 0; epoch < settings.epochs; ++epoch) {
+      for (TensorDict& batch : rollout[randperm(rollout.numel(), {.device = device})].chunk(settings.minibatches))
         flags.devices.size() == 1 ? update(batch) : learn(batch);
     }
     // Only now, so that the stored log-probabilities held throughout the epochs.
-    const Tensor seen = rollout["obs"];
-    agent.normalizer.update(flags.group.size() == 1 ? seen : flags.group.gather(seen).as<Tensor>().to(device));
-    steps += rollout_steps;
-    if (steps % checkpoint_steps == 0 || steps >= flags.steps) save_checkpoint(flags, steps, agent, adam, pendulums);
-    if (flags.group.rank() == 0) progress.report(steps, pendulums.returns());
+    agent.normalizer.update(from_all_ranks(flags, rollout["obs"]));
+    steps += settings.rollout_steps;
+    if (progress)
+      progress->log.add_scalar("losses/total", last_loss, steps), progress->report(steps, environments->returns());
+    if (steps % checkpoint_steps == 0 || steps >= flags.steps)
+      save_checkpoint(flags, steps, agent, adam, *environments);
   }
-  if (flags.group.rank() != 0) return;
+  if (!progress) return;
 
-  // Output 0 is the mean torque.
-  const auto torque = [](const Tensor& outputs) {
-    return clamp(outputs.narrow(-1, 0, 1), -Pendulums::max_torque, Pendulums::max_torque);
+  // The network's first outputs are the mean action.
+  const Spaces& spaces = agent.spaces;
+  const auto bounded = [&](const Tensor& outputs) {
+    return clamp(outputs.narrow(-1, 0, spaces.action_size()), spaces.low, spaces.high);
   };
-  const nn::Sequential policy = standalone_policy(agent), greedy{policy, torque};
-  progress.finish(pendulums.returns(), evaluate(device, greedy));
-  save_policy(flags, policy.state_dict(), greedy, Pendulums::observation_size);
+  const nn::Sequential greedy{agent.normalizer, agent.network, bounded};
+  progress->finish(environments->returns(), evaluate(flags, greedy));
+  save_policy(flags, weights_of(agent), greedy, spaces.observation_size);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   bool resume = false;
-  return run_example(argc, argv, "PPO on Pendulum", {.steps = 75 * rollout_steps, .out = "runs/ppo"},
+  return run_example(argc, argv, "PPO", {.steps = 307'200, .out = "runs/ppo", .env = "Pendulum"},
                      [&](const Flags& flags) { train(flags, resume); },
                      {{"--resume", "Go on from checkpoint.safetensors in --out, up to --steps in all", &resume}});
 }

@@ -11,6 +11,8 @@
 #include <charconv>
 #include <filesystem>
 
+#include "environments/tasks.h"
+
 namespace {
 
 /// Plain decimal digits only: by itself, CLI11 reads "010" as 8 and "-1" as the largest unsigned number.
@@ -25,6 +27,21 @@ CLI::Validator whole_number(std::uint64_t lowest, std::uint64_t highest) {
     return std::string();
   };
   return {check, ""};
+}
+
+/// In any case, and with or without Gymnasium's version.
+std::string task_named(const std::string& given) {
+  const std::string wanted = CLI::detail::to_lower(CLI::detail::trim_copy(given));
+  std::string names = "Pendulum";
+  if (wanted == "pendulum" || wanted == "pendulum-v1") return names;
+  for (const Task& task : tasks) {
+    const std::string name(task.name);
+    if (wanted == CLI::detail::to_lower(name) || wanted == CLI::detail::to_lower(name) + "-v5")
+      return std::string(task.name);
+    names += ", " + name;
+  }
+  throw sheaf::Error(
+      fmt::format(R"(--env: there is no task "{}"; there are {}, the robots as in Gymnasium's v5)", given, names));
 }
 
 std::vector<sheaf::Device> choose_devices(const std::vector<std::string>& names) {
@@ -65,7 +82,7 @@ void announce(const std::string& title, const Flags& flags) {
   for (const sheaf::Device device : flags.devices) devices += (devices.empty() ? "" : ", ") + to_string(device);
   if (flags.devices[0].is_cpu()) devices += fmt::format(" ({}, threads: {})", sheaf::cpu_capability(), flags.threads);
   if (flags.group.size() > 1) devices += fmt::format(", as rank 0 of {}", flags.group.size());
-  fmt::print("{} on {}, seed {}\n", title, devices, flags.seed);
+  fmt::print("{}{} on {}, seed {}\n", title, flags.env.empty() ? "" : " on " + flags.env, devices, flags.seed);
 #ifdef GPUS_ARE_SIMULATED
   if (flags.devices[0].is_cuda())
     fmt::print("These GPUs are SIMULATED on the CPU. The speeds below say nothing about a real one.\n");
@@ -86,13 +103,20 @@ int run_example(int argc, char** argv, const std::string& title, Flags defaults,
       app.add_option(name, *std::get<std::string*>(target), help)->required();
     }
   }
+  const bool takes_task = !flags.env.empty();
+  if (takes_task) {
+    app.add_option("--env", flags.env, "Pendulum, HalfCheetah, Hopper, Walker2d or InvertedPendulum")
+        ->capture_default_str();
+    app.add_option("--model", flags.model, "A MuJoCo model of your own robot, for the task of --env");
+  }
   app.add_option("--devices", devices, "Such as cuda:0,cuda:1 or cpu:0,cpu:1. Default: the GPUs if any, else cpu:0")
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--seed", flags.seed, "One seed gives one result")
       ->transform(whole_number(0, UINT64_MAX))
       ->capture_default_str();
-  app.add_option("--steps", flags.steps, "Steps to train for")
+  app.add_option("--steps", flags.steps,
+                 takes_task ? "Steps to train for. For a robot, the default is a million" : "Steps to train for")
       ->transform(whole_number(1, 1'000'000'000'000))
       ->capture_default_str();
   app.add_option("--threads", flags.threads, "CPU threads for large ops")
@@ -101,6 +125,10 @@ int run_example(int argc, char** argv, const std::string& title, Flags defaults,
   app.add_option("--out", flags.out, "The folder for what is saved")->capture_default_str();
   try {
     app.parse(argc, argv);
+    if (takes_task) flags.env = task_named(flags.env);
+    if (flags.has_robot() && app.count("--steps") == 0) flags.steps = 1'000'000;
+    if (takes_task && app.count("--model") > 0 && (!flags.has_robot() || flags.model.empty()))
+      throw sheaf::Error("--model: it takes a file, and needs a robot's task too, as in --env Hopper");
     flags.devices = choose_devices(devices);
     join_ranks(flags);
     if (flags.group.rank() == 0) make_folder(flags.out);

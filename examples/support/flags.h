@@ -9,12 +9,16 @@
 #include <vector>
 
 struct Flags {
+  bool has_robot() const { return !env.empty() && env != "Pendulum"; }
+
   std::vector<sheaf::Device> devices = {};
   std::uint64_t seed = 0;
   std::int64_t steps = 0;
   int threads = 1;
   /// A folder, which exists by the time the example runs.
   std::string out = {};
+  /// A task's name, and perhaps the file of another robot for it. An example that has no default task takes neither.
+  std::string env = {}, model = {};
   /// A world of one, unless `mpirun` started the program. Each rank then has one device and a seed of its own, and only
   /// rank 0 prints.
   sheaf::parallel::ProcessGroup group = sheaf::parallel::ProcessGroup();

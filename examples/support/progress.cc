@@ -1,6 +1,7 @@
 #include "support/progress.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +14,12 @@ namespace {
 double mean_of(const std::vector<double>& values, std::size_t first, std::size_t last) {
   return std::accumulate(values.data() + first, values.data() + last, 0.0) / static_cast<double>(last - first);
 }
+
+double mean_of_last(const std::vector<double>& values, std::size_t count) {
+  return mean_of(values, values.size() - std::min(count, values.size()), values.size());
+}
+
+constexpr const char* erase_line = "\r\x1b[K";
 
 void draw_curve(const std::vector<double>& returns, std::int64_t steps) {
   constexpr int height = 10;
@@ -33,22 +40,52 @@ void draw_curve(const std::vector<double>& returns, std::int64_t steps) {
 
 }  // namespace
 
+Progress::Progress(const Flags& flags, std::int64_t first_step, std::size_t returns)
+    // This hides what an earlier run in the folder logged from here on.
+    : log(flags.out, {.purge_step = first_step > 0 ? first_step + 1 : 0}),
+      total_steps_(flags.steps),
+      first_step_(first_step),
+      steps_(first_step),
+      returns_shown_(returns),
+      returns_logged_(returns),
+      has_bar_(isatty(STDOUT_FILENO) != 0) {}
+
 void Progress::report(std::int64_t steps, const std::vector<double>& returns) {
   seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   const bool is_new_tenth = 10 * steps / total_steps_ > 10 * steps_ / total_steps_;
   steps_ = steps;
-  if (!is_new_tenth || returns.size() == returns_shown_) return;
-  fmt::print("step {:>7}   return {:6.0f}   {:6.2f} s\n", steps, mean_of(returns, returns_shown_, returns.size()),
-             seconds_);
-  std::fflush(stdout);
-  returns_shown_ = returns.size();
+  // The tags are CleanRL's.
+  if (returns_logged_ < returns.size()) log.add_scalar("charts/SPS", steps_per_second(), steps);
+  for (; returns_logged_ < returns.size(); ++returns_logged_)
+    log.add_scalar("charts/episodic_return", returns[returns_logged_], steps);
+
+  if (is_new_tenth && returns.size() > returns_shown_) {
+    fmt::print("{}step {:>7}   return {:6.0f}   {:6.2f} s   {:.0f} steps/s\n", has_bar_ ? erase_line : "", steps,
+               mean_of(returns, returns_shown_, returns.size()), seconds_, steps_per_second());
+    returns_shown_ = returns.size();
+    std::fflush(stdout);
+  }
+  if (!has_bar_ || seconds_ < bar_drawn_ + 0.1) return;
+  bar_drawn_ = seconds_;
+  draw_bar(returns);
 }
 
-void Progress::finish(const std::vector<double>& returns, double evaluation_return) const {
+void Progress::draw_bar(const std::vector<double>& returns) const {
+  constexpr std::int64_t width = 30;
+  const std::int64_t percent = std::min<std::int64_t>(100 * steps_ / total_steps_, 100);
+  fmt::print("{}[{:<{}}] {:3}%   return {}   {:.0f} steps/s", erase_line, std::string(width * percent / 100, '#'),
+             width, percent, returns.empty() ? "-" : fmt::format("{:.0f}", mean_of_last(returns, 10)),
+             steps_per_second());
+  std::fflush(stdout);
+}
+
+void Progress::finish(const std::vector<double>& returns, double evaluation_return) {
+  if (has_bar_) fmt::print("{}", erase_line);
   if (returns.size() > 1) draw_curve(returns, steps_);
+  if (returns.size() >= 100) fmt::print("\nMean of the last 100 training returns: {:.1f}", mean_of_last(returns, 100));
   fmt::print("\nEvaluation return: {:.1f}\n", evaluation_return);
-  const std::int64_t steps = steps_ - first_step_;
-  if (steps == 0) return;
-  fmt::print("Speed: {:.0f} steps per second ({} steps in {:.2f} s)\n", static_cast<double>(steps) / seconds_, steps,
+  log.add_scalar("charts/evaluation_return", evaluation_return, steps_);
+  if (steps_ == first_step_) return;
+  fmt::print("Speed: {:.0f} steps per second ({} steps in {:.2f} s)\n", steps_per_second(), steps_ - first_step_,
              seconds_);
 }

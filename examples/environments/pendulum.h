@@ -10,23 +10,31 @@
 #include <numbers>
 #include <vector>
 
-/// Several pendulums that step together.
-class Pendulums {
+#include "environments/environments.h"
+
+class Pendulums : public Environments {
  public:
   static constexpr int observation_size = 3;
   static constexpr int episode_length = 200;
   static constexpr double max_torque = 2;
 
-  Pendulums(int count, std::uint64_t seed, sheaf::Device device) : rods_(count), generator_(seed), device_(device) {
+  static Spaces spaces_on(sheaf::Device device) {
+    const sheaf::Tensor high = sheaf::full({1}, max_torque, {.device = device});
+    return {observation_size, -high, high};
+  }
+
+  Pendulums(int count, std::uint64_t seed, sheaf::Device device)
+      : rods_(count), never_(sheaf::full({count, 1}, false, {.device = device})), generator_(seed), device_(device) {
     reset();
   }
 
-  /// [count, 3]: the cosine and sine of the angle, and the angular velocity.
-  sheaf::Tensor observe() const { return obs_; }
+  Spaces spaces() const override { return spaces_on(device_); }
 
-  /// Applies the torques in "action", and writes "next/obs", "next/reward" and "next/done". An episode never fails: it
-  /// only runs out of time, and then the next one begins.
-  void step(sheaf::TensorDict& td) {
+  /// The cosine and sine of the angle, and the angular velocity.
+  sheaf::Tensor observe() const override { return obs_; }
+
+  /// The action is a torque. An episode never terminates: it only runs out of time.
+  void step(sheaf::TensorDict& td) override {
     constexpr double gravity = 10, dt = 0.05, max_speed = 8;
     const sheaf::Tensor actions = td["action"].cpu().contiguous(), rewards = sheaf::empty({rods_.size(), 1});
     const auto* action = actions.data<float>();
@@ -41,20 +49,20 @@ class Pendulums {
       *reward++ = static_cast<float>(-cost);
     }
     const bool is_done = ++time_ == episode_length;
-    const sheaf::Tensor done = sheaf::full({rods_.size(), 1}, is_done, {.device = device_});
+    const sheaf::Tensor done = is_done ? ~never_ : never_;
     look();
     td.set("next",
-           sheaf::TensorDict({{"obs", obs_}, {"reward", rewards.to(device_)}, {"done", done}}, td.batch_size()));
+           sheaf::TensorDict({{"obs", obs_}, {"reward", rewards.to(device_)}, {"done", done}, {"terminated", never_}},
+                             td.batch_size()));
     if (!is_done) return;
     returns_.push_back(-total_cost_ / static_cast<double>(rods_.size()));
     reset();
   }
 
-  /// The mean return of each round of episodes so far.
-  const std::vector<double>& returns() const { return returns_; }
+  /// They all end together, so this has one mean for each round.
+  const std::vector<double>& returns() const override { return returns_; }
 
-  /// All that it takes to go on from here.
-  sheaf::TensorDict state_dict() const {
+  sheaf::TensorDict state_dict() const override {
     std::vector<double> rods;
     for (const Rod& rod : rods_) rods.insert(rods.end(), {rod.angle, rod.speed});
     return {{"rods", sheaf::tensor(rods)},
@@ -64,7 +72,7 @@ class Pendulums {
             {"returns", sheaf::tensor(returns_)}};
   }
 
-  void load_state_dict(const sheaf::TensorDict& state) {
+  void load_state_dict(const sheaf::TensorDict& state) override {
     const auto rods = state["rods"].view({rods_.size(), 2}).to_vector<double>();
     for (std::size_t i = 0; i < rods_.size(); ++i) rods_[i] = {rods[2 * i], rods[2 * i + 1]};
     look();
@@ -99,22 +107,10 @@ class Pendulums {
   }
 
   std::vector<Rod> rods_;
-  sheaf::Tensor obs_;
+  sheaf::Tensor obs_, never_;
   sheaf::Generator generator_;
   sheaf::Device device_;
   int time_ = 0;
   double total_cost_ = 0;
   std::vector<double> returns_;
 };
-
-/// The mean return of 200 episodes, with the torques that `act` gives for the observations.
-template <class Act>
-double evaluate(sheaf::Device device, const Act& act) {
-  const sheaf::NoGrad no_grad;
-  Pendulums pendulums(200, /*seed=*/12345, device);
-  while (pendulums.returns().empty()) {
-    sheaf::TensorDict td({{"action", act(pendulums.observe())}}, {200});
-    pendulums.step(td);
-  }
-  return pendulums.returns()[0];
-}
