@@ -25,6 +25,13 @@ function(sheaf_unit target unit)
   target_sources(${target} PRIVATE ${sources})
 endfunction()
 
+# The same, for code that spends its time in the ops that it calls. It is optimised for size.
+function(sheaf_small_unit target unit)
+  sheaf_unit(${ARGV})
+  set_source_files_properties(${ARGN} ${CMAKE_CURRENT_BINARY_DIR}/${unit} PROPERTIES
+    COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os;-fvisibility-inlines-hidden>")
+endfunction()
+
 # Publishes a folder of headers, in the build tree and in an install.
 function(sheaf_public_headers folder)
   target_include_directories(sheaf PUBLIC

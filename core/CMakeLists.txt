@@ -30,13 +30,14 @@ sheaf_unit(sheaf_core program.cc
   program/passes/chain_builder.cc program/passes/chains.cc program/passes/constants.cc program/passes/copies.cc
   program/passes/dead_tasks.cc program/passes/sums.cc program/passes/tails.cc)
 # Apart, so that a program that opens no file links neither these nor libzip.
-sheaf_unit(sheaf_core files.cc
-  files/archive.cc files/array.cc files/describe.cc files/file.cc files/json.cc files/load.cc files/safetensors.cc
-  files/shards.cc files/structure.cc
+sheaf_unit(sheaf_core arrays.cc files/array.cc)
+sheaf_small_unit(sheaf_core files.cc
+  files/archive.cc files/describe.cc files/file.cc files/json.cc files/load.cc files/safetensors.cc files/shards.cc
+  files/structure.cc
   files/numpy/npy.cc files/numpy/npy_header.cc files/numpy/npz.cc
   files/onnx/model.cc files/onnx/read.cc files/onnx/write.cc
   files/torch/arrays.cc files/torch/bundle.cc files/torch/pickle.cc files/torch/torch_files.cc files/torch/values.cc)
-sheaf_unit(sheaf_core experience.cc
+sheaf_small_unit(sheaf_core experience.cc
   data/prioritized_buffer.cc data/priority_tree.cc data/replay_buffer.cc
   files/tensorboard/events.cc files/tensorboard/summary_writer.cc)
 target_link_libraries(sheaf_core PRIVATE nlohmann_json::nlohmann_json sheaf::zip)

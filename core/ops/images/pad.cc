@@ -1,5 +1,7 @@
 // The input is copied into the middle of the result, and then each axis in turn gets its borders from what is there.
 
+#include "core/ops/images/pad.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -110,8 +112,13 @@ Filling filling_of(const PaddingOptions& options) {
 }  // namespace
 
 Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const PaddingOptions& options) {
+  return pad_by(x, amounts, options);
+}
+
+Tensor detail::pad_by(const Tensor& x, std::span<const std::int64_t> amounts, const PaddingOptions& options) {
   const auto refuse = [&](const char* rule) {
-    fail(R"(pad: {}, got {} for shape {} in the mode "{}")", rule, amounts, x.shape(), options.mode);
+    fail(R"(pad: {}, got {} for shape {} in the mode "{}")", rule, std::vector(amounts.begin(), amounts.end()),
+         x.shape(), options.mode);
   };
   if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * x.dim())
     refuse("needs two amounts for each of the last axes");

@@ -18,10 +18,9 @@ Tensor gemm(const NodeCall& x) {
   return has_addend ? product + (beta == 1 ? x[2] : beta * x[2]) : product;
 }
 
-std::vector<Tensor> all_inputs(const NodeCall& x) {
-  std::vector<Tensor> inputs;
-  for (int i = 0; i < x.count(); ++i) inputs.push_back(x[i]);
-  return inputs;
+Tensor contracted(const NodeCall& x) {
+  const PoolVector<Tensor> inputs = x.all();
+  return einsum(x.text("equation", ""), std::vector(inputs.begin(), inputs.end()));
 }
 
 /// The fused norms leave it to us to check their arguments. A vector of `count` comes back as it is.
@@ -137,7 +136,7 @@ Tensor rotated(const NodeCall& x) {
 constexpr Operator layers[] = {
     {"Gemm", gemm},
     {"MatMul", SHEAF_OP(matmul(x[0], x[1]))},
-    {"Einsum", SHEAF_OP(einsum(x.text("equation", ""), all_inputs(x)))},
+    {"Einsum", contracted},
     {"BatchNormalization", batch_normalized},
     {"InstanceNormalization", SHEAF_OP(group_normalized(x, x[0].size(1)))},
     {"GroupNormalization", SHEAF_OP(group_normalized(x, x.integer("num_groups")))},

@@ -23,6 +23,13 @@ const Tensor& NodeCall::operator[](int input) const {
   return known->on_device;
 }
 
+PoolVector<Tensor> NodeCall::all() const {
+  PoolVector<Tensor> inputs;
+  inputs.reserve(inputs_.size());
+  for (int i = 0; i < count(); ++i) inputs.push_back((*this)[i]);
+  return inputs;
+}
+
 template <class T>
 PoolVector<T> NodeCall::on_host(int input, std::optional<std::vector<T>> KnownValue::*kept) const {
   if (!has(input)) return {};

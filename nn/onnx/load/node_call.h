@@ -49,6 +49,7 @@ class NodeCall {
   /// Throws if it is absent.
   const Tensor& operator[](int input) const;
   Tensor optional(int input) const { return has(input) ? (*this)[input] : Tensor(); }
+  PoolVector<Tensor> all() const;
   Shape shape_of(int input) const {
     return is_known(input) ? inputs_[input].known->on_host.shape() : (*this)[input].shape();
   }

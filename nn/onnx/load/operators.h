@@ -2,6 +2,8 @@
 
 // ONNX's ops, each in a few lines of ours. So a loaded graph has gradients, and runs on any device.
 
+#include "core/ops/images/pad.h"
+#include "core/ops/join.h"
 #include "nn/onnx/load/node_call.h"
 
 namespace sheaf::detail {
@@ -32,6 +34,15 @@ inline const StoredType& onnx_type(std::int64_t code) {
   const StoredType* type = type_with_onnx_code(code);
   if (type == nullptr) fail("sheaf has no type for ONNX's type number {}", code);
   return *type;
+}
+
+/// `cat` and `stack` would need a vector from the heap.
+inline Tensor join_all(std::span<const Tensor> tensors, int axis, Parts parts) {
+  const char* op = parts == Parts::have_axis ? "cat" : "stack";
+  RowCopier copier(op);
+  Tensor result = join(op, tensors, axis, parts, copier);
+  copier.flush();
+  return result;
 }
 
 /// A vector with its elements along axis 1 of `x`.

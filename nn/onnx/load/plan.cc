@@ -19,11 +19,7 @@ constexpr std::string_view idle_attributes[] = {
 constexpr Operator control[] = {{"If", nullptr}, {"Loop", nullptr}};
 
 /// Joins what a Loop gives in each round.
-constexpr Operator stacking = {"Loop", [](const NodeCall& x) {
-                                 std::vector<Tensor> rounds;
-                                 for (int i = 0; i < x.count(); ++i) rounds.push_back(x[i]);
-                                 return stack(rounds);
-                               }};
+constexpr Operator stacking = {"Loop", SHEAF_OP(join_all(x.all(), 0, Parts::lack_axis))};
 
 template <class Call>
 void in_node(const OnnxNode& node, const Call& call) {

@@ -37,7 +37,7 @@ class Direction {
     const Tensor shares = linear(sequence, part(1), x_.has(3) ? narrow(part(3), 0, 0, weight_.size(0)) : Tensor());
     h = first_state(5, sequence);
     if (cell_ == Cell::lstm) c = first_state(6, sequence);
-    std::vector<Tensor> outputs(steps > 1 ? static_cast<std::size_t>(steps) : 0);
+    PoolVector<Tensor> outputs(steps > 1 ? static_cast<std::size_t>(steps) : 0);
     for (std::int64_t i = 0; i < steps; ++i) {
       const std::int64_t time = is_backwards ? steps - 1 - i : i;
       const Tensor old_h = h, old_c = c, given = shares[time];
@@ -51,7 +51,7 @@ class Direction {
       if (steps == 1) return unsqueeze(output, 0);
       outputs[static_cast<std::size_t>(time)] = output;
     }
-    return stack(outputs);
+    return join_all(outputs, 0, Parts::lack_axis);
   }
 
   Tensor h, c;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/ops/join.h"
 #include "nn/onnx/load/operators.h"
 
 namespace sheaf::detail {
@@ -81,16 +80,6 @@ Tensor transposed(const NodeCall& x) {
   return permute(x[0], order);
 }
 
-Tensor concatenated(const NodeCall& x) {
-  // `cat` would need a vector from the heap.
-  PoolVector<std::reference_wrapper<const Tensor>> parts;
-  for (int i = 0; i < x.count(); ++i) parts.emplace_back(x[i]);
-  RowCopier copier("cat");
-  Tensor result = join<std::reference_wrapper<const Tensor>>("cat", parts, x.axis({}), Parts::have_axis, copier);
-  copier.flush();
-  return result;
-}
-
 Tensor divided(const NodeCall& x) {
   const int axis = x.axis(0);
   const std::int64_t size = x[0].size(axis), each = (size + x.outputs() - 1) / x.outputs();
@@ -113,16 +102,16 @@ Tensor padded(const NodeCall& x) {
   const IntegerList amounts = x.integers("pads", 1), axes = x.integers(3);
   const std::size_t count = x.has(3) ? axes.size() : static_cast<std::size_t>(x[0].dim());
   if (amounts.size() != 2 * count) fail("it has {} amounts for {} axes", amounts.size(), count);
-  std::vector<std::int64_t> from_last(2 * static_cast<std::size_t>(x[0].dim()));
+  IntegerList from_last(2 * static_cast<std::size_t>(x[0].dim()));
   for (std::size_t i = 0; i < count; ++i) {
     const int axis = x.has(3) ? wrap_dim("axes", axes[i], x[0].dim()) : static_cast<int>(i);
     const auto place = from_last.end() - 2 * std::int64_t{axis + 1};
     place[0] = amounts[i], place[1] = amounts[count + i];
   }
   const double value = x.has(2) ? x.real(2) : x.real("value", 0);
-  return pad(x[0], from_last,
-             {std::string(mode == "edge" ? "replicate" : (mode == "wrap" ? "circular" : mode)),
-              mode == "constant" ? value : 0});
+  return pad_by(x[0], from_last,
+                {std::string(mode == "edge" ? "replicate" : (mode == "wrap" ? "circular" : mode)),
+                 mode == "constant" ? value : 0});
 }
 
 Tensor triangle(const NodeCall& x) {
@@ -145,7 +134,7 @@ constexpr Operator shaping[] = {
     {"Transpose", transposed},
     {"Expand", SHEAF_OP(expand(x[0], broadcast_shapes(x.shape_of(0), x.integers(1))))},
     {"Tile", SHEAF_OP(repeat(x[0], x.integers(1)))},
-    {"Concat", concatenated},
+    {"Concat", SHEAF_OP(join_all(x.all(), x.axis({}), Parts::have_axis))},
     {"Split", divided},
     {"Pad", padded},
     {"Trilu", triangle},

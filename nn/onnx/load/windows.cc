@@ -43,10 +43,10 @@ struct WindowSettings {
   }
 
   Tensor padded(const Tensor& x, double value, std::int64_t sign = 1) const {
-    std::vector<std::int64_t> amounts;
+    IntegerList amounts;
     for (int axis = size.size() - 1; axis >= 0; --axis)
       amounts.insert(amounts.end(), {sign * before[axis], sign * after[axis]});
-    return pad(x, amounts, {.value = value});
+    return pad_by(x, amounts, {.value = value});
   }
 
   Shape size, kernel, stride, dilation, before, after;
@@ -94,9 +94,9 @@ Tensor pool_by_taps(Tensor x, const WindowSettings& windows, bool rounds_up, dou
     std::int64_t last = room / stride * stride;
     // No window starts in the padding at the end.
     if (rounds_up && last >= windows.before[axis] + windows.size[axis]) last -= stride;
-    std::vector<std::int64_t> amounts(2 * static_cast<std::size_t>(x.dim() - 2 - axis));
+    IntegerList amounts(2 * static_cast<std::size_t>(x.dim() - 2 - axis));
     amounts.back() = last + windows.extent(axis) - x.size(2 + axis);
-    const Tensor line = pad(x, amounts, {.value = beyond});
+    const Tensor line = pad_by(x, amounts, {.value = beyond});
     for (std::int64_t first = 0; first < windows.extent(axis); first += windows.dilation[axis]) {
       const Tensor tap = slice(line, 2 + axis, {first, first + last + 1, stride});
       x = first == 0 ? tap : combine(x, tap);
