@@ -19,7 +19,28 @@ nn::TensorDictModule make_module() {
 
 }  // namespace
 
+/// The sizes are the rows of a full buffer, and those of a batch. A row is a step of HalfCheetah.
+template <class Buffer>
+void add_replay(const std::string& name, TensorDict (*draw)(Buffer& buffer, std::int64_t rows)) {
+  add(name, {{1'000'000, 256}}, [=](const Run& run) {
+    const std::int64_t rows = run.size[0];
+    Buffer buffer(rows, {.device = run.device});
+    buffer.extend({{{"obs", run.randn({rows, 17})},
+                    {"action", run.randn({rows, 6})},
+                    {"next/obs", run.randn({rows, 17})},
+                    {"next/reward", run.randn({rows, 1})},
+                    {"next/done", arange(rows).unsqueeze(1) % 1000 == 999}},
+                   {rows}});
+    run.measure([&] { return draw(buffer, run.size[1]); });
+  });
+}
+
 void add_tensordict() {
+  add_replay<ReplayBuffer>("replay_rows", [](ReplayBuffer& buffer, std::int64_t rows) { return buffer.sample(rows); });
+  add_replay<ReplayBuffer>("replay_slices",
+                           [](ReplayBuffer& buffer, std::int64_t rows) { return buffer.sample_slices(rows / 8, 8); });
+  add_replay<PrioritizedReplayBuffer>(
+      "replay_priorities", [](PrioritizedReplayBuffer& buffer, std::int64_t rows) { return buffer.sample(rows); });
   add("get", {{256}}, [](const Run& run) {
     const TensorDict td = make_dict(run, run.size[0]);
     run.measure([&] { return td["next/c"]; }, td);

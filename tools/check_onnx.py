@@ -116,7 +116,11 @@ def check_imports(bridge: str, device: str, folder: Path) -> list[str]:
     subprocess.run([bridge, "run", folder, device], check=True)
     for name, expected in wanted.items():
         error = folder / f"{name}.error"
-        if fault := error.read_text() if error.exists() else differences(load_file(folder / f"{name}.out"), expected, 1e-5, 2e-6):
+        if (
+            fault := error.read_text()
+            if error.exists()
+            else differences(load_file(folder / f"{name}.out"), expected, 1e-5, 2e-6)
+        ):
             faults.append(f"{name}: {fault}")
     print(f"{len(wanted)} of PyTorch's exports were run")
     return faults

@@ -33,7 +33,9 @@ def mean_return(path: Path) -> float:
     total, truncated = 0.0, [False]
     while not truncated[0]:
         action = policy(torch.from_numpy(obs)).detach()[:, :1].clamp(-2, 2)
-        torch.testing.assert_close(torch.from_numpy(exported.run(["action"], {"obs": obs})[0]), action, rtol=0, atol=1e-4)
+        torch.testing.assert_close(
+            torch.from_numpy(exported.run(["action"], {"obs": obs})[0]), action, rtol=0, atol=1e-4
+        )
         obs, reward, _, truncated, _ = pendulums.step(action.numpy())
         total += reward.mean()
     return total

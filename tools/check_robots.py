@@ -34,7 +34,9 @@ def gymnasium_returns(task: str, policy: Path, episodes: int) -> Any:
 
 def check_steps(program: Path, folder: Path, task: str, model: Path | None = None) -> None:
     flags = ["--env", task, "--steps", "2100", "--devices", "cpu", "--out", str(folder)]
-    subprocess.run([program, *flags, *(["--model", str(model)] if model else [])], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [program, *flags, *(["--model", str(model)] if model else [])], check=True, stdout=subprocess.DEVNULL
+    )
     steps = load_file(folder / "steps.safetensors")
     env = gymnasium.make(f"{task}-v5", **({"xml_file": str(model.resolve())} if model else {}))
     robot, starts = env.unwrapped, []
@@ -67,7 +69,10 @@ def check_steps(program: Path, folder: Path, task: str, model: Path | None = Non
 def check_policy(program: Path, folder: Path) -> None:
     flags = ["--env", "Hopper", "--steps", "40000", "--devices", "cpu", "--out", str(folder)]
     output = subprocess.check_output([program, *flags], text=True)
-    ours, theirs = float(re.findall(r"Evaluation return: (\S+)", output)[0]), gymnasium_returns("Hopper", folder / "policy.onnx", 50)
+    ours, theirs = (
+        float(re.findall(r"Evaluation return: (\S+)", output)[0]),
+        gymnasium_returns("Hopper", folder / "policy.onnx", 50),
+    )
     print(f"A Hopper policy scores {ours} here, and {theirs.mean():.1f} in Gymnasium")
     # Four standard errors of the difference of two such means.
     assert abs(ours - theirs.mean()) < 4 * theirs.std() * np.sqrt(2 / 50) + 0.1

@@ -84,11 +84,22 @@ def policies() -> dict[str, Policy]:
     norm = nn.BatchNorm2d(4)
     norm(torch.randn(8, 4, 2, 2) + 1)
     pixels = [nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), norm, nn.MaxPool2d(2), nn.Conv2d(4, 4, 2, groups=2), nn.Flatten()]
-    signal = [nn.Conv1d(2, 4, 3, dilation=2), nn.GroupNorm(2, 4), nn.Mish(), nn.AvgPool1d(2), nn.ConvTranspose1d(4, 2, 4, 2)]
+    signal = [
+        nn.Conv1d(2, 4, 3, dilation=2),
+        nn.GroupNorm(2, 4),
+        nn.Mish(),
+        nn.AvgPool1d(2),
+        nn.ConvTranspose1d(4, 2, 4, 2),
+    ]
     mlp = [nn.Linear(5, 8), nn.ELU(), nn.Linear(8, 8), nn.LayerNorm(8), nn.SiLU(), nn.Linear(8, 4)]
     encoder = nn.TransformerEncoderLayer(4, 2, 6, activation="gelu", batch_first=True)
     gru = nn.GRU(3, 4, batch_first=True, bidirectional=True)
-    decoder = [nn.Upsample(scale_factor=2), nn.Conv2d(2, 4, 3), nn.PixelShuffle(2), nn.Upsample((5, 7), mode="bilinear")]
+    decoder = [
+        nn.Upsample(scale_factor=2),
+        nn.Conv2d(2, 4, 3),
+        nn.PixelShuffle(2),
+        nn.Upsample((5, 7), mode="bilinear"),
+    ]
     result = {
         "mlp": Policy(Network(gaussian, nn.Sequential(*mlp)), [(-1, 5)]),
         "lstm": Policy(Network(with_lstm, nn.LSTM(3, 4, 2), nn.Linear(4, 2)), [(-1, 3), (2, -1, 4), (2, -1, 4)]),

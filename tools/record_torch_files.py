@@ -112,7 +112,9 @@ def record_checkpoints(folder: Path) -> None:
 def record_policies(folder: Path) -> None:
     torch.manual_seed(0)
     policy, obs = Policy(), torch.randn(5, 3)
-    adam = torch.optim.Adam([{"params": policy.body[0].parameters(), "lr": 0.1}, {"params": policy.body[2].parameters()}])
+    adam = torch.optim.Adam(
+        [{"params": policy.body[0].parameters(), "lr": 0.1}, {"params": policy.body[2].parameters()}]
+    )
 
     def train() -> None:
         for _ in range(3):

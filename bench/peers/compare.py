@@ -17,11 +17,12 @@ import chart  # noqa: E402
 import footprint  # noqa: E402
 import ops  # noqa: E402
 import pendulum  # noqa: E402
+import replay  # noqa: E402
 import rows  # noqa: E402
 import updates  # noqa: E402
 import workloads  # noqa: E402
 
-NAMES = [*workloads.TARGETS, "pendulum", "updates"]
+NAMES = [*workloads.TARGETS, "replay", "pendulum", "updates"]
 
 
 def main(builds: Path, chosen: list[str]) -> None:
@@ -37,6 +38,8 @@ def main(builds: Path, chosen: list[str]) -> None:
         print(f"peers: {name}", file=sys.stderr)
         if name == "pendulum":
             compared += pendulum.beside_rltools(builds / "release/examples", out)
+        elif name == "replay":
+            compared += replay.beside_torchrl(bench)
         elif name == "updates":
             print(whole := updates.compare(bench), flush=True)
         else:

@@ -1,6 +1,6 @@
 """Times the table of cases and bench/networks.cc beside PyTorch, forward and backward, once their results agree.
 
-`./dev bench --peers ops` calls `compare`. The GPU kit runs this file, which exits with status 3 if a package is missing:
+`./dev bench --peers ops` calls `compare`. The GPU kit runs this file, which exits with 3 if a package is missing:
 
     ops.py cuda|cpu SCRATCH_FOLDER PATTERN TIME_OPS_COMMAND...
 """

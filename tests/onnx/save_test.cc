@@ -55,8 +55,8 @@ bool is_expected_refusal(const std::string& name, std::string_view message) {
                                                        {"with resets with a batch", "other batch sizes"},
                                                        {"GRU of one sequence with a batch", "other batch sizes"},
                                                        // Its length is the batch size, but only up to 4.
-      {"diagonal with a batch", "would be wrong at a batch of"},
-      // These divide by the batch size.
+                                                       {"diagonal with a batch", "would be wrong at a batch of"},
+                                                       // These divide by the batch size.
                                                        {"td chunk with a batch", "from the batch size"},
                                                        {"BatchNorm1d with a batch", "from the batch size"},
                                                        {"BatchNorm2d with a batch", "from the batch size"}};

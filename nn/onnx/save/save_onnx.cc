@@ -79,8 +79,10 @@ void check_agreement(const OnnxModel& model, const nn::KeyedModule& module, cons
   }
   const Unobserved unobserved;
   const auto refusal = [&](std::string_view cause) {
-    return fmt::format("its export would be wrong at a batch of {} ({}); if it treats that size apart, give the example an "
-                       "empty batch size to fix all its sizes", rows.batch_size()[0], cause);
+    return fmt::format(
+        "its export would be wrong at a batch of {} ({}); if it treats that size apart, give the example an "
+        "empty batch size to fix all its sizes",
+        rows.batch_size()[0], cause);
   };
   with_context([&] { GraphPlan({model, {}, {}, device}, inputs, outputs), synchronize(device); }, refusal);
   for (std::size_t i = 0; const auto& [key, value] : leaves_at(td, module.out_keys())) {
