@@ -5,6 +5,7 @@ Run it with `./dev record`. Its argument is the folder to fill.
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.parser
@@ -12,7 +13,7 @@ from onnx_policies import policies
 from safetensors.torch import save_file
 
 # The opset, whether the batch is free, whether it is from the newer exporter, and whether the weights lie apart.
-EXPORTS = {
+EXPORTS: dict[str, tuple[Any, ...]] = {
     "mlp": (18, False, True, True),
     "lstm": (11, False, False),
     "gru": (9, True, False),
@@ -57,7 +58,7 @@ WRITTEN = {
 
 
 def main(folder: Path) -> None:
-    expected = {}
+    expected: dict[str, Any] = {}
     for name, policy in policies().items():
         policy.export(folder / f"{name}.onnx", *EXPORTS[name])
         inputs = policy.inputs(3)

@@ -1,0 +1,30 @@
+# Compiles each C++ snippet of the manual, in a function of its own. context.h has the names that they take for granted.
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+# Its snippets are parts of the library's own files.
+list(FILTER pages EXCLUDE REGEX "/contributing.md$")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(program "#include \"tests/docs/context.h\"\n")
+set(count 0)
+foreach(page ${pages})
+  file(READ ${page} text)
+  while(text MATCHES "```cpp\n(.*)")
+    set(text "${CMAKE_MATCH_1}")
+    string(FIND "${text}" "```" length)
+    string(SUBSTRING "${text}" 0 ${length} snippet)
+    string(REGEX REPLACE "#include [^\n]*" "" snippet "${snippet}")
+    # This is not CUDA C++, so a launch becomes a call.
+    string(REGEX REPLACE "<<<([^\n]*)>>>" "(\\1)" snippet "${snippet}")
+    if(NOT snippet MATCHES "\nvoid ")
+      set(snippet "void run() {\n${snippet}}")
+    endif()
+    math(EXPR count "${count} + 1")
+    cmake_path(GET page STEM name)
+    string(MAKE_C_IDENTIFIER "${name}_${count}" name)
+    string(APPEND program "namespace ${name} {\n${snippet}\n}\n")
+  endwhile()
+endforeach()
+file(CONFIGURE OUTPUT manual.cxx CONTENT "@program@" @ONLY)
+
+add_library(manual OBJECT ${CMAKE_CURRENT_BINARY_DIR}/manual.cxx)
+target_link_libraries(manual PRIVATE sheaf_testing sheaf::mpi)
