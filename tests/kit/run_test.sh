@@ -7,7 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 kit="$scratch/a kit" out="$scratch/an out"
 mkdir -p "$kit/bin" "$scratch/path"
 cp "$here"/../../tools/kit/* "$kit"
-for name in describe sheaf_bench time_ops ppo sac fit embedded {cuda,ops,nn,tensor,tensordict,files,capture,parallel}_test; do
+for name in describe sheaf_bench time_ops ppo sac fit embedded {cuda,ops,nn,tensor,tensordict,files,capture,onnx,data,parallel}_test; do
   ln -s "$here/stand_in.sh" "$kit/bin/$name"
 done
 for name in python3 compute-sanitizer nvidia-smi; do ln -s "$here/stand_in.sh" "$scratch/path/$name"; done

@@ -63,7 +63,7 @@ class SummaryWriter::Log {
     check_utf8(op, tag);
     Pending record;
     if (source.defined() && source.device().is_cuda()) {
-      record = {std::move(encode), to(detach(source), Device(), {.non_blocking = true}), stamp(source.device())};
+      record = {std::move(encode), to(source.detach(), Device(), {.non_blocking = true}), stamp(source.device())};
     } else {
       record.encode = [bytes = encode(source)](const Tensor& /*on_host*/) { return bytes; };
     }

@@ -29,7 +29,7 @@ Tensor power(const NodeCall& x) {
 }
 
 Tensor clip(const NodeCall& x) {
-  if (x.opset < 11) return clamp(x[0], x.real("min", -INFINITY), x.real("max", INFINITY));
+  if (x.opset < 11) return clamp(x[0], x.real("min", -HUGE_VAL), x.real("max", HUGE_VAL));
   if (x.has(1) && x.has(2)) return clamp(x[0], x[1], x[2]);
   return x.has(1) ? clamp_min(x[0], x[1]) : (x.has(2) ? clamp_max(x[0], x[2]) : x[0]);
 }

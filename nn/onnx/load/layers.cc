@@ -64,7 +64,7 @@ Tensor layer_normalized(const NodeCall& x, bool centres) {
   if (x.wants(1)) x.give(1, mean(x[0], axes, {.keepdim = true}));
   if (x.wants(2)) x.give(2, rsqrt(var(x[0], axes, {.correction = 0, .keepdim = true}) + eps));
   if (!is_floating_point(x[0].dtype())) fail("needs a floating-point tensor, got {}", x[0].dtype());
-  const Tensor weight = x[1], bias = x.optional(2);
+  const Tensor &weight = x[1], bias = x.optional(2);
   if (axes.size() == 1 && weight.shape() == Shape{shape.back()}) return layer_norm(x[0], weight, bias, eps, centres);
   const Tensor scaled = reshape(layer_norm(flatten(x[0], axis), {}, {}, eps, centres), shape) * weight;
   return bias.defined() ? scaled + bias : scaled;

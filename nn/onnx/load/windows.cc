@@ -116,7 +116,7 @@ Tensor pooled(const NodeCall& x, bool is_max) {
   if (is_max) {
     const MaxPoolOptions options = {windows.stride, windows.before, windows.dilation, rounds_up};
     if (!is_ours)
-      return to(pool_by_taps(windows.padded(images, -INFINITY), windows, rounds_up, -INFINITY, maximum), x[0].dtype());
+      return to(pool_by_taps(windows.padded(images, -HUGE_VAL), windows, rounds_up, -HUGE_VAL, maximum), x[0].dtype());
     return to(
         images.dim() == 3 ? max_pool1d(images, windows.kernel, options) : max_pool2d(images, windows.kernel, options),
         x[0].dtype());

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "core/tensor/impl.h"
 #include "sheaf/ops.h"
 
 namespace sheaf::detail {

@@ -36,7 +36,7 @@ void require_own_thread() {
 
 Tracer::Tracer(Sketch& sketch, const nn::Module& module) : sketch_(sketch) {
   walk_tensors(module, [&](const std::string& name, const Tensor& tensor, bool /*is_parameter*/) {
-    if (tensor.is_contiguous() && tensor.numel() > 0) weights_.insert({impl(tensor).data, {name, detach(tensor)}});
+    if (tensor.is_contiguous() && tensor.numel() > 0) weights_.insert({impl(tensor).data, {name, tensor.detach()}});
   });
 }
 
