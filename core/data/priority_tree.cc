@@ -7,7 +7,7 @@ namespace sheaf::detail {
 namespace {
 
 /// A million weights take three levels.
-constexpr std::int64_t fan_out = 32, widest_top = 1024;
+constexpr std::int64_t fan_out = 16, widest_top = 4096;
 
 Tensor by_parent(const Tensor& level) { return view(level, {-1, fan_out}); }
 

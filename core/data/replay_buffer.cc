@@ -10,7 +10,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::int64_t ages_in_a_block = 256;
+constexpr std::int64_t ages_in_a_block = 256, longest_slice = 1 << 24;
 
 Shape row_shape(const Shape& shape, int batch_dims) { return axes_between(shape, batch_dims, shape.size()); }
 
@@ -60,7 +60,8 @@ void ReplayBuffer::make_room(const TensorDict& steps) {
   });
   const Value done = rows.get(options_.done_key, none);
   if (done.is<Tensor>() && done.numel() == count) {
-    ages_ = full({whole_blocks(count, ages_in_a_block)}, -1, {DType::i32, options_.device});
+    // In f32, since that compares fastest.
+    ages_ = full({whole_blocks(count, ages_in_a_block)}, -1, {DType::f32, options_.device});
     next_ages_ = zeros({environments}, counts);
   }
   next_ = zeros({}, counts), filled_ = zeros({}, counts);
@@ -111,8 +112,8 @@ void ReplayBuffer::note_ages(const Tensor& done, const Tensor& indices) const {
     const Tensor starts = t(searchsorted(episodes, episodes));
     ages = unsqueeze(arange(done.size(0), starts.options()), 1) - where(starts == 0, -ages, starts);
   }
-  ages_.index_put_({indices}, to(flatten(ages)[Slice(-indices.numel(), none)], DType::i32));
-  next_ages_.copy_(where(done[-1], 0, clamp_max(ages[-1] + 1, 1 << 30)));
+  ages_.index_put_({indices}, to(flatten(ages)[Slice(-indices.numel(), none)], DType::f32));
+  next_ages_.copy_(where(done[-1], 0, ages[-1] + 1));
 }
 
 void ReplayBuffer::clear() {
@@ -139,6 +140,7 @@ TensorDict ReplayBuffer::sample_slices(std::int64_t count, std::int64_t length) 
     fail(R"({}: the rows need one flag each in "{}", to mark the ends of episodes; name another entry as done_key)", op,
          options_.done_key.path());
   }
+  if (length > longest_slice) fail("{}: a slice has at most {} steps, got {}", op, longest_slice, length);
   if (length > room / environments_)
     fail("{}: slices of {} steps do not fit a ring of {} for each environment", op, length, room / environments_);
 

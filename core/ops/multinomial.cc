@@ -1,3 +1,5 @@
+#include "core/ops/multinomial.h"
+
 #include "core/base/axes.h"
 #include "core/jobs/submit.h"
 #include "core/ops/checks.h"
@@ -36,19 +38,24 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
          weights.size(-1));
   }
   const NoGrad no_grad;
-  const RandomOptions uniform = {DType::f64, weights.device(), false, options.generator};
   if (!options.replacement) {
+    const RandomOptions uniform = {DType::f64, weights.device(), false, options.generator};
     require_totals(sum(checked_weights(weights, true), -1), num_samples);
     const Tensor keys = map(MapOp::race_key, {weights, rand(weights.shape(), uniform)});
     return num_samples == 1 ? argmax(keys, -1, {.keepdim = true}) : topk(keys, num_samples).indices;
   }
   const Tensor sums = cumsum(checked_weights(weights, false), -1);
   require_totals(select(sums, -1, -1), 1);
-  const Tensor shares = rand(with_size(weights.shape(), weights.dim() - 1, num_samples), uniform);
+  return draw_by_sums(sums, num_samples, options.generator);
+}
+
+Tensor detail::draw_by_sums(const Tensor& sums, std::int64_t count, const std::optional<Generator>& generator) {
+  const Tensor shares =
+      rand(with_size(sums.shape(), sums.dim() - 1, count), {DType::f64, sums.device(), false, generator});
   Tensor positions = empty_like(shares, {.dtype = DType::i64});
   if (positions.numel() > 0) {
-    submit(Search{sums.device(), address_of(sums), address_of(shares), address_of(positions),
-                  shares.numel() / num_samples, sums.size(-1), num_samples});
+    submit(Search{sums.device(), address_of(sums), address_of(shares), address_of(positions), shares.numel() / count,
+                  sums.size(-1), count});
   }
   return positions;
 }

@@ -96,7 +96,7 @@ TEST_P(Replay, AnotherKindOfBatchIsRefusedByNameAndChangesNothing) {
 
 TEST_P(Replay, RowsComeByTheirPrioritiesWithWeightsThatMakeUpForThat) {
   // With one level of sums, with two, and with three.
-  for (const int capacity : {8, 2000, 40'000}) {
+  for (const int capacity : {8, 5000, 70'000}) {
     PrioritizedReplayBuffer buffer(capacity, {.alpha = 0.5, .beta = 1, .eps = 0, .device = device()});
     const Tensor all = buffer.extend(episode(0, capacity - 1));
     buffer.update_priority(all, scalar(1e-24));
