@@ -19,6 +19,9 @@ from safetensors.numpy import load_file
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "InvertedPendulum"]
 CART = Path(__file__).parent.parent / "tests/examples/cart.xml"
 
+# It would leave a file of warnings in the current folder.
+mujoco.set_mju_user_warning(lambda _: None)
+
 
 def gymnasium_returns(task: str, policy: Path, episodes: int) -> Any:
     session, env, returns = onnxruntime.InferenceSession(policy), gymnasium.make(f"{task}-v5"), np.zeros(episodes)
@@ -79,8 +82,6 @@ def check_policy(program: Path, folder: Path) -> None:
 
 
 def main(examples: Path) -> None:
-    # It would leave a file of warnings in the current folder.
-    mujoco.set_mju_user_warning(lambda _: None)
     with tempfile.TemporaryDirectory() as name:
         for task in TASKS:
             check_steps(examples / "play_robots", Path(name), task)
