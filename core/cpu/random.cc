@@ -16,19 +16,28 @@ HWY_BEFORE_NAMESPACE();
 namespace sheaf::detail::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr int batch = 64;
+
+/// A loop of its own, which the compiler can spread over lanes.
+HWY_NOINLINE void draw_blocks(const PhiloxState state, std::int64_t first, int count, PhiloxBlock* out) {
+  for (int b = 0; b < count; ++b)
+    out[b] = philox(state.seed, state.stream, state.offset + static_cast<std::uint64_t>(first + b));
+}
+
 template <class Stored, class T = ComputeType<Stored>>
 void fill_normal(const Random& job, const PhiloxState& state, std::int64_t begin, std::int64_t end) {
-  constexpr int pairs_per_block = samples_per_block<Stored> / 2, batch = 64;
+  constexpr int pairs_per_block = samples_per_block<Stored> / 2;
   auto* out = job.out.as<Stored>();
   for (std::int64_t first = begin; first < end; first += batch) {
     const auto blocks = static_cast<int>(std::min<std::int64_t>(batch, end - first));
     const int pairs = blocks * pairs_per_block;
     T even[batch * pairs_per_block + lanes_of<T>], odd[batch * pairs_per_block + lanes_of<T>];
+    PhiloxBlock bits[batch];
+    draw_blocks(state, first, blocks, bits);
     for (int b = 0; b < blocks; ++b) {
-      const PhiloxBlock bits = philox(state.seed, state.stream, state.offset + static_cast<std::uint64_t>(first + b));
       for (int i = 0; i < pairs_per_block; ++i) {
-        even[b * pairs_per_block + i] = uniform_sample<T>(bits, 2 * i);
-        odd[b * pairs_per_block + i] = uniform_sample<T>(bits, 2 * i + 1);
+        even[b * pairs_per_block + i] = uniform_sample<T>(bits[b], 2 * i);
+        odd[b * pairs_per_block + i] = uniform_sample<T>(bits[b], 2 * i + 1);
       }
     }
     Pack<T>(0).store(even + pairs);
@@ -52,16 +61,22 @@ void fill_normal(const Random& job, const PhiloxState& state, std::int64_t begin
 template <class Stored>
 void fill_uniform(const Random& job, const PhiloxState& state, std::int64_t begin, std::int64_t end) {
   const std::uint64_t count = job.stored_count.data ? *job.stored_count.as<const std::uint64_t>() : job.count;
-  for (std::int64_t block = begin; block < end; ++block) {
-    const PhiloxBlock bits = philox(state.seed, state.stream, state.offset + static_cast<std::uint64_t>(block));
-    const std::int64_t start = block * samples_per_block<Stored>;
-    for (int i = 0; i < samples_per_block<Stored> && start + i < job.numel; ++i) {
-      Stored& out = job.out.as<Stored>()[start + i];
-      if constexpr (std::integral<Stored>)
-        out = integer_sample(bits, i, job.low, count);
-      else
-        out = convert<Stored>(uniform_sample<Stored>(bits, i));
+  constexpr int per_block = samples_per_block<Stored>;
+  for (std::int64_t first = begin; first < end; first += batch) {
+    const auto blocks = static_cast<int>(std::min<std::int64_t>(batch, end - first));
+    PhiloxBlock bits[batch];
+    draw_blocks(state, first, blocks, bits);
+    Stored samples[batch * per_block];
+    for (int b = 0; b < blocks; ++b) {
+      for (int i = 0; i < per_block; ++i) {
+        if constexpr (std::integral<Stored>)
+          samples[b * per_block + i] = integer_sample(bits[b], i, job.low, count);
+        else
+          samples[b * per_block + i] = convert<Stored>(uniform_sample<Stored>(bits[b], i));
+      }
     }
+    const std::int64_t start = first * per_block;
+    std::copy_n(samples, std::min<std::int64_t>(blocks * per_block, job.numel - start), job.out.as<Stored>() + start);
   }
 }
 

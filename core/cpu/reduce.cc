@@ -2,6 +2,7 @@
 // result does not depend on the number of threads.
 
 #include <bit>
+#include <numeric>
 
 #include "core/base/host_pool.h"
 #include "core/cpu/product.h"
@@ -79,6 +80,13 @@ struct Folder : Ends<T> {
   }
 
   T fold_run(std::int64_t start, std::int64_t count) {
+    if constexpr (std::same_as<Fold, SumFold> && std::same_as<T, std::int64_t>) {
+      // To count a mask, a byte need not widen to eight.
+      if (job.in_dtype == DType::boolean && count <= block) {
+        const std::uint8_t* flags = job.in.template as<const std::uint8_t>() + start;
+        return std::accumulate(flags, flags + count, std::uint16_t{0});
+      }
+    }
     if (count <= block) return fold_block(this->read(start, count), count);
     const std::int64_t half = (count / 2 + block - 1) / block * block;
     const T front = fold_run(start, half);

@@ -231,6 +231,14 @@ TEST_P(Numerics, LongSumsStayAccurate) {
       is_close(ones({2, 3001, 2}, here(DType::i32)).cumsum(1), arange(1, 3002).view({-1, 1}).expand({2, -1, 2})));
 }
 
+TEST_P(Numerics, MasksAreCountedAtAnyLength) {
+  for (const int length : {255, 1024, 1025, 70'001}) {
+    const Tensor places = arange(length, {.device = device()}), masks = stack({places >= 0, places % 3 == 2});
+    EXPECT_EQ(sum(masks, 1).to_vector<int>(), (std::vector{length, length / 3}));
+    EXPECT_EQ(sum(masks).item<int>(), length + length / 3);
+  }
+}
+
 TEST_P(Numerics, ReductionsHoldAcrossShapes) {
   for (const Shape& shape : {Shape{3, 700, 1}, Shape{1, 300, 45}, Shape{2, 5, 600}, Shape{700, 3, 1},
                              Shape{2, 40'000, 1}, Shape{2, 1001, 3}, Shape{90, 3, 5}}) {
