@@ -87,6 +87,19 @@ void run(const Search& job) {
   });
 }
 
+void run(const PickChild& job) {
+  parallel_for(job.count, PickChild::fan_out, [&](std::int64_t begin, std::int64_t end) {
+    const PickChild own = job;  // The stores cannot alias this.
+    for (std::int64_t i = begin; i < end; ++i) {
+      // The rows lie far apart, and each takes two cache lines.
+      const std::int64_t later = own.parents.as<const std::int64_t>()[std::min(i + 16, end - 1)];
+      const double* row = own.weights.as<const double>() + std::min(later, own.rows - 1) * PickChild::fan_out;
+      __builtin_prefetch(row), __builtin_prefetch(row + PickChild::fan_out - 1);
+      pick_child_line(own, i);
+    }
+  });
+}
+
 void run(const Cholesky& job) {
   parallel_for(job.batch, job.size * job.size * job.size / 8, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i)

@@ -14,9 +14,4 @@ inline Tensor draw_positions(const Tensor& weights, std::int64_t count, const st
   return draw_by_sums(cumsum(to(weights, DType::f64), -1), count, generator);
 }
 
-/// For each of the `chosen` rows of `blocks`, a position in the flattened whole.
-inline Tensor draw_within(const Tensor& blocks, const Tensor& chosen, const std::optional<Generator>& generator) {
-  return chosen * blocks.size(1) + squeeze(draw_positions(blocks[chosen], 1, generator), 1);
-}
-
 }  // namespace sheaf::detail

@@ -17,11 +17,12 @@ double not_negative(const char* name, double value) {
   return value;
 }
 
-/// A GPU throws only later, so this also gives the answer, for the caller to hold back its writes.
+/// `message` gets the first position that fails. A GPU throws only later, so this also gives the answer, for the caller
+/// to hold back its writes.
 Tensor all_hold(const Tensor& conditions, const char* message) {
-  Tensor answer = all(conditions);
-  check_bounds("update_priority", to(answer, DType::i32), 1, 1, message);
-  return answer;
+  check_bounds("update_priority", where(conditions, -1, arange(conditions.numel(), {.device = conditions.device()})),
+               -1, -1, message);
+  return all(conditions);
 }
 
 }  // namespace
@@ -56,7 +57,9 @@ TensorDict PrioritizedReplayBuffer::sample(std::int64_t batch_size) const {
   const TensorDict& all = rows("sample");
   const Tensor index = tree_.draw(batch_size, options().generator);
   TensorDict batch = all[index];
-  batch.set("index", index).set("priority_weight", to(pow(tree_.least() / tree_.weights()[index], beta_), DType::f32));
+  // It is over 1 only if every priority is 0.
+  const Tensor ratio = clamp_max(tree_.least() / tree_.weights()[index], 1);
+  batch.set("index", index).set("priority_weight", to(pow(ratio, beta_), DType::f32));
   return batch;
 }
 
@@ -64,22 +67,22 @@ void PrioritizedReplayBuffer::update_priority(const Tensor& index, const Tensor&
   rows("update_priority");
   if (index.dtype() != DType::i64 && index.dtype() != DType::i32)
     fail("update_priority: the index must be i64 or i32, got {}", index.dtype());
-  if (priority.numel() != index.numel() && priority.numel() != 1)
+  if (squeeze(priority).shape() != squeeze(index).shape() && priority.numel() != 1)
     fail("update_priority: the index has shape {}, but the priorities {}", index.shape(), priority.shape());
   if (index.numel() == 0) return;
   const NoGrad no_grad;
   // Where they are, so that those on the host are refused at once.
   const Tensor given = to(flatten(priority), DType::f64), powers = pow(given + eps_, alpha_);
-  const Tensor are_sound =
-      all_hold((given >= 0) & isfinite(given) & isfinite(powers), "{0}: a priority is negative, NaN or infinite");
+  const Tensor are_sound = all_hold((given >= 0) & isfinite(given) & (powers <= PriorityTree::highest),
+                                    "{0}: the priority at position {1} is negative, NaN, infinite or too large to sum");
   const Tensor places = flatten(to(index, device(), DType::i64));
-  const Tensor is_accepted =
-      all_hold((places >= 0) & (places < filled()), "{0}: an index is not that of a row in the buffer") & are_sound;
+  const Tensor is_accepted = all_hold((places >= 0) & (places < filled()),
+                                      "{0}: the index at position {1} is not that of a row in the buffer") &
+                             are_sound;
 
   const auto [sorted, order] = sort(where(is_accepted, places, 0));
   const Tensor last_of_each = order[searchsorted(sorted, sorted, {.right = true}) - 1];
-  // A weight of 0 would have no inverse.
-  const Tensor wanted = clamp_min(expand(to(powers, device()), places.shape())[last_of_each], 1e-300);
+  const Tensor wanted = clamp_min(expand(to(powers, device()), places.shape())[last_of_each], PriorityTree::lowest);
   const Tensor weights = where(is_accepted, wanted, tree_.weights()[sorted]);
   tree_.set(sorted, weights);
   highest_weight_.copy_(maximum(highest_weight_, max(weights)));
@@ -92,6 +95,8 @@ TensorDict PrioritizedReplayBuffer::state_dict() const {
 }
 
 void PrioritizedReplayBuffer::load_state_dict(const TensorDict& state) {
+  if (!state.contains("weights"))
+    fail("load_state_dict: the state has no priorities, so it needs a plain ReplayBuffer");
   const auto number = [&](const char* key) { return not_negative(key, state.get(key).as<double>()); };
   const Tensor weights = to(state["weights"], device(), DType::f64);
   const double alpha = number("alpha"), beta = number("beta"), eps = number("eps"), highest = number("highest_weight");
@@ -105,7 +110,7 @@ void PrioritizedReplayBuffer::load_state_dict(const TensorDict& state) {
   }
   PriorityTree tree(capacity(), device());
   if (count > 0) tree.set(arange(count, {.device = device()}), weights);
-  ReplayBuffer::load_state_dict(state);
+  ReplayBuffer::load_state_dict(state.exclude({"weights"}));
   tree_ = std::move(tree), alpha_ = alpha, eps_ = eps;
   beta_.fill_(beta), highest_weight_.fill_(highest);
 }

@@ -1,13 +1,14 @@
 #include <cmath>
 
 #include "core/data/blocks.h"
+#include "core/jobs/submit.h"
 #include "sheaf/replay.h"
 
 namespace sheaf::detail {
 namespace {
 
-/// A million weights take three levels.
-constexpr std::int64_t fan_out = 16, widest_top = 4096;
+/// A million weights take four levels.
+constexpr std::int64_t fan_out = PickChild::fan_out, widest_top = 1024;
 
 Tensor by_parent(const Tensor& level) { return view(level, {-1, fan_out}); }
 
@@ -28,7 +29,7 @@ Tensor PriorityTree::least() const { return min(minima_.back()); }
 void PriorityTree::set(const Tensor& positions, const Tensor& weights) const {
   Tensor places = positions;
   sums_[0].index_put_({places}, weights);
-  minima_[0].index_put_({places}, weights);
+  minima_[0].index_put_({places}, where(weights > lowest, weights, INFINITY));
   for (std::size_t level = 1; level < sums_.size(); ++level) {
     if (places.numel() >= sums_[level].numel()) {
       const std::int64_t parents = sums_[level - 1].numel() / fan_out;
@@ -44,8 +45,12 @@ void PriorityTree::set(const Tensor& positions, const Tensor& weights) const {
 
 Tensor PriorityTree::draw(std::int64_t count, const std::optional<Generator>& generator) const {
   Tensor chosen = draw_positions(sums_.back(), count, generator);
-  for (std::size_t level = sums_.size() - 1; level-- > 0;)
-    chosen = draw_within(by_parent(sums_[level]), chosen, generator);
+  for (std::size_t level = sums_.size() - 1; level-- > 0;) {
+    const Tensor shares = rand({count}, {DType::f64, chosen.device(), false, generator}), children = empty_like(chosen);
+    submit(PickChild{chosen.device(), address_of(sums_[level]), address_of(chosen), address_of(shares),
+                     address_of(children), sums_[level].numel() / fan_out, count});
+    chosen = children;
+  }
   return chosen;
 }
 

@@ -48,7 +48,9 @@ void ReplayBuffer::make_room(const TensorDict& steps) {
   const std::int64_t environments = steps.batch_size()[1];
   if (environments > capacity_)
     fail("ReplayBuffer: a capacity of {} is too small for {} environments", capacity_, environments);
-  for (const auto& [key, value] : steps.items(all_leaves)) {
+  const auto leaves = steps.items(all_leaves);
+  if (leaves.empty()) fail("ReplayBuffer: the batch has no tensors");
+  for (const auto& [key, value] : leaves) {
     if (!value.is<Tensor>())
       fail(R"(ReplayBuffer: "{}" is {}, and a buffer holds only tensors; exclude() it)", key, value.type_name());
   }
@@ -149,27 +151,34 @@ TensorDict ReplayBuffer::sample_slices(std::int64_t count, std::int64_t length) 
   can_end.index_put_({(next_ + arange((length - 1) * environments_, next_.options())) % room}, false);
   const Tensor sums = sum(blocks, 1);
   check_bounds(op, sum(sums), 1, INT64_MAX, "{0}: the buffer holds no {3} successive steps of one episode", length);
-  const Tensor ends = draw_within(blocks, draw_positions(sums, count, options_.generator), options_.generator);
-  return rows_[(unsqueeze(ends, 1) + environments_ * arange(1 - length, 1, next_.options())) % room];
+  const Tensor chosen = draw_positions(sums, count, options_.generator);
+  const Tensor ends = ages_in_a_block * unsqueeze(chosen, 1) + draw_positions(blocks[chosen], 1, options_.generator);
+  return rows_[(ends + environments_ * arange(1 - length, 1, next_.options())) % room];
 }
 
 std::int64_t ReplayBuffer::size() const { return environments_ == 0 ? 0 : filled_.item<std::int64_t>(); }
 
+TensorDict ReplayBuffer::contents() const {
+  const TensorDict& all = rows("contents");
+  const std::int64_t count = size();
+  return all[(next_ + arange(count, next_.options())) % count].reshape({-1, environments_});
+}
+
 TensorDict ReplayBuffer::state_dict() const {
   TensorDict state = {{"capacity", capacity_}, {"environments", environments_}};
   if (environments_ == 0) return state;
-  const Slice held(0, size());
-  state.set("rows", rows_[held]).set("next", next_.item<std::int64_t>());
-  if (ages_.defined()) state.set("ages", ages_[held]).set("next_ages", next_ages_);
-  return state;
+  return state.set("rows", rows_[Slice(0, size())]).set("next", next_.item<std::int64_t>());
 }
 
 void ReplayBuffer::load_state_dict(const TensorDict& state) {
   if (const auto saved = state.get("capacity").as<std::int64_t>(); saved != capacity_) {
-    fail(R"(load_state_dict: the buffer has a capacity of {}, but the state one of {}; to resize, extend a new buffer )"
-         R"(with the state's "rows")",
-         capacity_, saved);
+    fail(
+        "load_state_dict: the buffer has a capacity of {}, but the state one of {}; to resize a buffer, extend a new "
+        "one with its contents()",
+        capacity_, saved);
   }
+  if (state.contains("weights"))
+    fail("load_state_dict: the state has priorities, so it needs a PrioritizedReplayBuffer");
   ReplayBuffer loaded(capacity_, options_);
   if (const auto environments = state.get("environments").as<std::int64_t>(); environments != 0) {
     const TensorDict held = state.child("rows");
@@ -181,12 +190,12 @@ void ReplayBuffer::load_state_dict(const TensorDict& state) {
            held.batch_size(), environments, next);
     }
     check_keys(held);
-    loaded.extend(held.reshape({-1, environments}));
-    loaded.next_.fill_(next);
-    if (loaded.ages_.defined()) {
-      loaded.ages_[Slice(0, count)].copy_(state["ages"]);
-      loaded.next_ages_.copy_(state["next_ages"]);
-    }
+    // Each row goes back to its place, the oldest first, so that their ages come out right.
+    const TensorDict steps = held.reshape({count / environments, environments});
+    loaded.make_room(steps);
+    loaded.next_.fill_(next % count);
+    loaded.extend(steps[Slice(next / environments, none)]);
+    loaded.extend(steps[Slice(0, next / environments)]);
   }
   *this = std::move(loaded);
 }

@@ -23,7 +23,7 @@
   X(Reduce) X(ListNorm) X(Cumsum) X(Cumprod) X(Gae)                                                                 \
   X(Gemm) X(Cholesky) X(TriangularSolve)                                                                            \
   X(Patches) X(Convolution) X(Pooling)                                                                                 \
-  X(RowCopies) X(Indexed) X(Bounds) X(Nonzero) X(Unravel) X(Sort) X(Search)                                         \
+  X(RowCopies) X(Indexed) X(Bounds) X(Nonzero) X(Unravel) X(Sort) X(Search) X(PickChild)                              \
   X(Random) X(Gamma)                                                                                                \
   X(Chain) X(Sums)                                                                                                  \
   X(Transfer) X(Collective) X(Lend) X(Wait) X(Replay)

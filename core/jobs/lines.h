@@ -140,4 +140,14 @@ SHEAF_INLINE void search_line(const Search& job, std::int64_t row, std::int64_t 
   for (int i = 0; i < Count; ++i) job.positions.as<std::int64_t>()[first + i] = found[i];
 }
 
+SHEAF_INLINE void pick_child_line(const PickChild& job, std::int64_t i) {
+  const std::int64_t parent = job.parents.as<const std::int64_t>()[i];
+  std::int64_t child = (parent < job.rows ? parent : job.rows - 1) * PickChild::fan_out;
+  double sums[PickChild::fan_out], total = 0;
+  for (int k = 0; k < PickChild::fan_out; ++k) sums[k] = total += job.weights.as<const double>()[child + k];
+  const double target = job.shares.as<const double>()[i] * total;
+  for (int k = 0; k + 1 < PickChild::fan_out; ++k) child += sums[k] <= target;
+  job.children.as<std::int64_t>()[i] = child;
+}
+
 }  // namespace sheaf::detail

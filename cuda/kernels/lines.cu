@@ -69,6 +69,11 @@ __global__ void search_kernel(const __grid_constant__ Search job, Divisor count)
     search_line<T>(job, count.quotient_of(i), i);
 }
 
+__global__ void pick_child_kernel(const __grid_constant__ PickChild job) {
+#pragma unroll 1
+  for (std::int64_t i = first_item(); i < job.count; i += item_step()) pick_child_line(job, i);
+}
+
 /// A thread takes a matrix, which suits many small ones.
 template <class T>
 __global__ void cholesky_kernel(const __grid_constant__ Cholesky job) {
@@ -117,6 +122,11 @@ void run(const Search& job) {
   const Queue queue(job.device);
   const auto kernel = with_compute_type(job.dtype, [](auto type) { return &search_kernel<decltype(type)>; });
   launch(job.name(), queue, grid_for(queue, job.rows * job.count), kernel, job, Divisor(job.count));
+}
+
+void run(const PickChild& job) {
+  const Queue queue(job.device);
+  launch(job.name(), queue, grid_for(queue, job.count), pick_child_kernel, job);
 }
 
 void run(const Cholesky& job) {

@@ -41,6 +41,8 @@ TEST_P(Replay, RowsAndSlicesAreThoseOfAPlainList) {
       const Tensor indices = time == 1 ? buffer.add(steps[0]) : buffer.extend(steps);
       EXPECT_TRUE(is_close(indices.flatten(), arange(first, end) % (ring * environments)));
       ASSERT_EQ(buffer.size(), end - oldest);
+      if (write % 2 == 1) buffer.load_state_dict(buffer.state_dict());
+      EXPECT_TRUE(is_close(buffer.contents()["step"], arange(oldest, end).reshape({-1, environments})));
       EXPECT_EQ(set_of(buffer.sample(600)["step"]), set_of(arange(oldest, end)));
 
       std::set<int> starts;
@@ -65,6 +67,7 @@ TEST_P(Replay, AnotherKindOfBatchIsRefusedByNameAndChangesNothing) {
   EXPECT_REFUSED(ReplayBuffer(0), "capacity", "0");
   EXPECT_REFUSED(buffer.sample(1), "empty");
   EXPECT_REFUSED(buffer.sample_slices(1, 1), "empty");
+  EXPECT_REFUSED(buffer.add(TensorDict()), "no tensors");
   TensorDict named = episode(0, 2);
   EXPECT_REFUSED(buffer.extend(named.set("task", "walk")), "\"task\"", "only tensors");
   EXPECT_REFUSED(buffer.add(episode(0, 6)), "capacity of 5", "6 environments");
@@ -84,6 +87,8 @@ TEST_P(Replay, AnotherKindOfBatchIsRefusedByNameAndChangesNothing) {
   EXPECT_REFUSED(buffer.sample(-1), "-1");
   EXPECT_REFUSED(buffer.sample_slices(1, 6), "6 steps", "ring of 5");
   EXPECT_REFUSED(buffer.load_state_dict(ReplayBuffer(6).state_dict()), "capacity of 5", "6");
+  EXPECT_REFUSED(buffer.load_state_dict(PrioritizedReplayBuffer(5).state_dict()), "has priorities");
+  EXPECT_REFUSED(PrioritizedReplayBuffer(5).load_state_dict(before), "has no priorities");
   TensorDict damaged = before;
   EXPECT_REFUSED(buffer.load_state_dict(damaged.set("next", 1)), "damaged");
   EXPECT_EQ(Value(buffer.state_dict()), before);
@@ -96,7 +101,7 @@ TEST_P(Replay, AnotherKindOfBatchIsRefusedByNameAndChangesNothing) {
 
 TEST_P(Replay, RowsComeByTheirPrioritiesWithWeightsThatMakeUpForThat) {
   // With one level of sums, with two, and with three.
-  for (const int capacity : {8, 5000, 70'000}) {
+  for (const int capacity : {8, 5000, 20'000}) {
     PrioritizedReplayBuffer buffer(capacity, {.alpha = 0.5, .beta = 1, .eps = 0, .device = device()});
     const Tensor all = buffer.extend(episode(0, capacity - 1));
     buffer.update_priority(all, scalar(1e-24));
@@ -113,6 +118,25 @@ TEST_P(Replay, RowsComeByTheirPrioritiesWithWeightsThatMakeUpForThat) {
   }
 }
 
+TEST_P(Replay, ExtremePrioritiesLeaveTheWeightsUsable) {
+  PrioritizedReplayBuffer buffer(4, {.alpha = 1, .beta = 1, .eps = 0, .device = device()});
+  const Tensor all = buffer.extend(episode(0, 3));
+  EXPECT_REFUSED(buffer.update_priority(all, full({3}, 1e308, {DType::f64})), "too large");
+  buffer.update_priority(all, values({0, 1, 2}));
+  const TensorDict batch = buffer.sample(100);
+  EXPECT_TRUE(is_close(batch["priority_weight"], 1 / batch["index"].to(DType::f32)));
+  buffer.update_priority(all, scalar(0));
+  EXPECT_TRUE(is_close(buffer.sample(100)["priority_weight"], ones({100})));
+}
+
+TEST_P(Replay, ALoadedBufferFindsEpisodesByItsOwnKey) {
+  ReplayBuffer saved(4, {.device = device()}), loaded(4, {.device = device(), .done_key = "fell"});
+  TensorDict steps = episode(0, 4);
+  saved.extend(steps.set("fell", arange(4) == 1));
+  loaded.load_state_dict(saved.state_dict());
+  EXPECT_EQ(set_of(loaded.sample_slices(100, 2)["step"].select(1, 0)), (std::set{0, 2}));
+}
+
 TEST_P(Replay, ABadPriorityOrIndexChangesNothing) {
   PrioritizedReplayBuffer buffer(8, {.device = device()});
   EXPECT_REFUSED(PrioritizedReplayBuffer(8, {.alpha = -1}), "alpha", "-1");
@@ -125,10 +149,11 @@ TEST_P(Replay, ABadPriorityOrIndexChangesNothing) {
     buffer.update_priority(index, priority), synchronize(device());
   };
   for (const float bad : {-0.25F, NAN, INFINITY}) {
-    EXPECT_REFUSED(update(tensor({0, 1}), values({9, bad})), "update_priority", "negative, NaN");
+    EXPECT_REFUSED(update(tensor({0, 1}), values({9, bad})), "update_priority", "position 1", "negative, NaN");
     EXPECT_REFUSED(buffer.update_priority(tensor({0, 1}), tensor({9.0F, bad})), "negative, NaN");
   }
-  for (const int bad : {-1, 3, 1000}) EXPECT_REFUSED(update(tensor({0, bad}), values({9, 9})), "index");
+  for (const int bad : {-1, 3, 1000}) EXPECT_REFUSED(update(tensor({0, bad}), values({9, 9})), "index at position 1");
+  EXPECT_REFUSED(update(zeros({2, 3}, {DType::i64}), ones({3, 2})), "[2, 3]", "[3, 2]");
   EXPECT_REFUSED(update(tensor({0, 1}), values({1, 2, 3})), "[2]", "[3]");
   EXPECT_REFUSED(update(values({0}), values({1})), "i64 or i32", "f32");
   EXPECT_EQ(Value(buffer.state_dict()), before);

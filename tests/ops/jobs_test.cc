@@ -154,6 +154,9 @@ Tensors other_work(Device device) {
   const TensorDict rows = td[randint(full({}, 5, here), {7})];
   const auto [advantage, target] = gae(x, x, x, x > 0, x > 1, {.time_dim = 0});
   const auto [action, log_prob] = dist::Categorical(x).sample_with_log_prob();
+  PrioritizedReplayBuffer ranked(5000, {.device = device});
+  ranked.extend(TensorDict({{"n", arange(5000, here)}}, {5000}));
+  const Tensor drawn = ranked.sample(9)["n"];
   const Tensor on_host = device.is_cuda() ? x.to(Device(), {.non_blocking = true}) : x;
   synchronize(device);
   return {weight,
@@ -164,6 +167,7 @@ Tensors other_work(Device device) {
           target,
           action,
           log_prob,
+          drawn,
           on_host,
           x[x > 0],
           cumsum(x, 0),

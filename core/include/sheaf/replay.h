@@ -14,6 +14,9 @@ namespace detail {
 /// Weights with their sums and minima, in levels, so that a draw or a change visits only a few of them.
 class PriorityTree {
  public:
+  /// Weights lie between these, so that their sum is positive and finite. The lower stands for 0, and is no minimum.
+  static constexpr double lowest = 1e-300, highest = 1e290;
+
   PriorityTree() = default;
   /// All weights are 0, and count for no minimum until they are set.
   PriorityTree(std::int64_t size, Device device);
@@ -63,12 +66,14 @@ class ReplayBuffer {
   /// Runs of successive steps of one episode, with batch size [count, length]. Each such run is as likely as any other.
   TensorDict sample_slices(std::int64_t count, std::int64_t length) const;
 
+  /// A copy of all that it holds, oldest first, with batch size [time, environments]. Waits for the device.
+  TensorDict contents() const;
   /// The rows that it holds. Waits for the device.
   std::int64_t size() const;
   std::int64_t capacity() const { return capacity_; }
   Device device() const { return options_.device; }
 
-  /// It shares the buffer's memory. Waits for the device.
+  /// It shares the buffer's memory, so save or clone it before the next write. Waits for the device.
   virtual TensorDict state_dict() const;
   /// Takes the state of a buffer of the same kind and capacity, from any device.
   virtual void load_state_dict(const TensorDict& state);
@@ -102,7 +107,7 @@ class ReplayBuffer {
 struct PrioritizedReplayOptions {
   /// A row's chance is in proportion to `(priority + eps)` to the power of `alpha`.
   double alpha = 0.7;
-  /// How far "priority_weight" makes up for that, from 0 to 1.
+  /// How far "priority_weight" makes up for that: not at all at 0, and wholly at 1.
   double beta = 0.5;
   double eps = 1e-8;
   Device device = {};

@@ -173,4 +173,23 @@ struct Search {
   DType dtype = DType::f64;
 };
 
+/// One step down a tree of sums. Each of `count` `parents` names a row of the f64 `weights`, and its share of that
+/// row's total picks one of them. `children` gets their positions in the whole.
+struct PickChild {
+  static constexpr int fan_out = 16;
+
+  static const char* name() { return "pick_child"; }
+
+  void list(auto& range) const {
+    range(Use::write, children, DType::i64, count);
+    range(Use::read, weights, DType::f64, rows * fan_out);
+    range(Use::read, parents, DType::i64, count);
+    range(Use::read, shares, DType::f64, count);
+  }
+
+  Device device;
+  Address weights, parents, shares, children;
+  std::int64_t rows, count;
+};
+
 }  // namespace sheaf::detail
