@@ -237,8 +237,10 @@ void train(const Flags& flags, bool resume) {
     steps += settings.rollout_steps;
     if (progress)
       progress->log.add_scalar("losses/total", last_loss, steps), progress->report(steps, environments->returns());
-    if (steps % checkpoint_steps == 0 || steps >= flags.steps)
-      save_checkpoint(flags, steps, agent, adam, *environments);
+    if (steps % checkpoint_steps != 0 && steps < flags.steps) continue;
+    if (!isfinite(last_loss).item<bool>())
+      throw Error("training has diverged: the loss is not finite, so nothing more is saved");
+    save_checkpoint(flags, steps, agent, adam, *environments);
   }
   if (!progress) return;
 

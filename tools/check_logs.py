@@ -9,12 +9,15 @@ import sys
 import tempfile
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator as ServedEvents
 
 
 def main(program: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         assert subprocess.run([program, folder]).returncode == -signal.SIGKILL
         log = EventAccumulator(folder, {"histograms": 0}).Reload()
+        served = [each.step for each in ServedEvents(folder).Reload().Tensors("loss/größe")]
+    assert served == list(range(8)), served
     scalars = [(each.step, each.value) for each in log.Scalars("loss/größe")]
     assert scalars == [*((step, 0.5 * step) for step in range(7)), (7, -1)], scalars
     (event,) = log.Histograms("weights")

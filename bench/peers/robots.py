@@ -117,7 +117,7 @@ def main(builds: Path, chosen: list[str]) -> None:
             line_for("SAC, HalfCheetah", "HalfCheetah", [runs.result("sac", "HalfCheetah", 0)], LEAST_SAC_RETURN)
         )
     if lines:
-        print(table(["Run", "Return", "At least", "Seed 0, greedy", "The same in Gymnasium", "Seconds"], lines))
+        print(table(["Run", "Return", "At least", "Seed 0, greedy", "Seed 0, in Gymnasium", "Seconds"], lines))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 #include "environments/environments.h"
 
+#include <cmath>
+
 #include "environments/pendulum.h"
 #include "environments/robots.h"
 
@@ -22,5 +24,7 @@ double evaluate(const Flags& flags, const std::function<Tensor(const Tensor&)>& 
     returns += where(is_playing, td["next/reward"].cpu(), 0);
     is_playing = is_playing & ~td["next/done"].cpu();
   }
-  return returns.mean().item<double>();
+  const auto mean = returns.mean().item<double>();
+  if (!std::isfinite(mean)) throw Error("training has diverged: the policy's return is not finite, so it is not saved");
+  return mean;
 }

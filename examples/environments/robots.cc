@@ -1,9 +1,12 @@
 #include "environments/robots.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <mujoco/mujoco.h>
 #include <sched.h>
 #include <sheaf/sheaf.h>
+
+#include <filesystem>
 
 #include "environments/crew.h"
 #include "environments/tasks.h"
@@ -37,8 +40,16 @@ Model load_model(const Task& task, const std::string& own_path) {
                               task.least_positions, model->nq, model->nu));
   }
   for (std::int64_t i = 0; i < model->nu; ++i) {
-    if (model->actuator_ctrlrange[2 * i] >= model->actuator_ctrlrange[2 * i + 1])
-      throw refusal(fmt::format("actuator {} has no ctrlrange, which the actions need as their bounds", i));
+    const double width = model->actuator_ctrlrange[2 * i + 1] - model->actuator_ctrlrange[2 * i];
+    if (!(width > 0 && std::isfinite(static_cast<float>(width))))
+      throw refusal(
+          fmt::format("actuator {} has no ctrlrange of finite size, which the actions need as their bounds", i));
+  }
+  if (!(model->opt.timestep > 0))
+    throw refusal(fmt::format("its timestep is {}, but must be positive", model->opt.timestep));
+  if (const Numbers pose(model->qpos0, model->qpos0 + model->nq); !task.is_healthy(pose, {})) {
+    throw refusal(fmt::format("{} counts it as fallen from the start, with the joint positions {}; see docs/robots.md",
+                              task.name, fmt::join(pose, ", ")));
   }
   return model;
 }
@@ -54,6 +65,7 @@ class Robots : public Environments {
  public:
   Robots(const Task& task, const Flags& flags, int count, std::uint64_t seed)
       : task_(task),
+        own_file_(std::filesystem::path(flags.model).filename()),
         model_(load_model(task, flags.model)),
         generator_(seed),
         device_(flags.devices[0]),
@@ -101,17 +113,16 @@ class Robots : public Environments {
       mj_getState(model_.get(), robot.data.get(), physics[times.size()].mutable_data<double>(), mjSTATE_INTEGRATION);
       times.push_back(robot.time), earned.push_back(robot.earned);
     }
-    return {{"task", task_.name},
-            {"physics", physics},
-            {"times", tensor(times)},
-            {"earned", tensor(earned)},
-            {"generator", generator_.get_state()},
+    return {{"task", task_.name},         {"model", own_file_},       {"physics", physics},
+            {"times", tensor(times)},     {"earned", tensor(earned)}, {"generator", generator_.get_state()},
             {"returns", tensor(returns_)}};
   }
 
   void load_state_dict(const TensorDict& state) override {
     if (const auto name = state.get("task").as<std::string>(); name != task_.name)
       throw Error("it needs --env " + name);
+    if (const auto file = state.get("model").as<std::string>(); file != own_file_)
+      throw Error(file.empty() ? "it was made without --model" : "it needs --model with a file named " + file);
     const Tensor physics = state["physics"].contiguous();
     if (physics.shape() != state_dict()["physics"].shape()) throw Error("it is of another --model");
     for (std::size_t i = 0; i < robots_.size(); ++i) {
@@ -179,6 +190,8 @@ class Robots : public Environments {
   }
 
   const Task& task_;
+  /// The name of the user's model, if any.
+  std::string own_file_;
   Model model_;
   Generator generator_;
   Device device_;

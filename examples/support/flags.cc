@@ -122,11 +122,15 @@ int run_example(int argc, char** argv, const std::string& title, Flags defaults,
   app.add_option("--threads", flags.threads, "CPU threads for large ops")
       ->transform(whole_number(1, 1024))
       ->capture_default_str();
-  app.add_option("--out", flags.out, "The folder for what is saved")->capture_default_str();
+  app.add_option("--out", flags.out,
+                 takes_task ? "The folder for what is saved. For a robot, the default ends in its name"
+                            : "The folder for what is saved")
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
     if (takes_task) flags.env = task_named(flags.env);
     if (flags.has_robot() && app.count("--steps") == 0) flags.steps = 1'000'000;
+    if (flags.has_robot() && app.count("--out") == 0) flags.out += "-" + flags.env;
     if (takes_task && app.count("--model") > 0 && (!flags.has_robot() || flags.model.empty()))
       throw sheaf::Error("--model: it takes a file, and needs a robot's task too, as in --env Hopper");
     flags.devices = choose_devices(devices);

@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <numeric>
+#include <span>
 #include <string>
+#include <utility>
 
 namespace {
 
@@ -20,6 +23,11 @@ double mean_of_last(const std::vector<double>& values, std::size_t count) {
 }
 
 constexpr const char* erase_line = "\r\x1b[K";
+
+bool can_draw_bar() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
 
 void draw_curve(const std::vector<double>& returns, std::int64_t steps) {
   constexpr int height = 10;
@@ -48,16 +56,17 @@ Progress::Progress(const Flags& flags, std::int64_t first_step, std::size_t retu
       steps_(first_step),
       returns_shown_(returns),
       returns_logged_(returns),
-      has_bar_(isatty(STDOUT_FILENO) != 0) {}
+      has_bar_(can_draw_bar()) {}
 
 void Progress::report(std::int64_t steps, const std::vector<double>& returns) {
   seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   const bool is_new_tenth = 10 * steps / total_steps_ > 10 * steps_ / total_steps_;
-  steps_ = steps;
-  // The tags are CleanRL's.
-  if (returns_logged_ < returns.size()) log.add_scalar("charts/SPS", steps_per_second(), steps);
-  for (; returns_logged_ < returns.size(); ++returns_logged_)
-    log.add_scalar("charts/episodic_return", returns[returns_logged_], steps);
+  const std::int64_t steps_before = std::exchange(steps_, steps);
+  const auto fresh = std::span(returns).subspan(std::exchange(returns_logged_, returns.size()));
+  // The tags are CleanRL's. TensorBoard shows one value for a step, so the episodes are spread over the new steps.
+  if (!fresh.empty()) log.add_scalar("charts/SPS", steps_per_second(), steps);
+  for (std::int64_t i = 0, count = std::ssize(fresh); i < count; ++i)
+    log.add_scalar("charts/episodic_return", fresh[i], steps_before + (steps - steps_before) * (i + 1) / count);
 
   if (is_new_tenth && returns.size() > returns_shown_) {
     fmt::print("{}step {:>7}   return {:6.0f}   {:6.2f} s   {:.0f} steps/s\n", has_bar_ ? erase_line : "", steps,

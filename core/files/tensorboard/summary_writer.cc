@@ -101,7 +101,9 @@ class SummaryWriter::Log {
 SummaryWriter::SummaryWriter(const FilePath& folder, const SummaryOptions& options)
     : log_(std::make_unique<Log>(folder.string())) {
   log_->add("SummaryWriter", "", {}, [&](const Tensor& /*on_host*/) {
-    return version_record(now_at(0)) + (options.purge_step ? restart_record(now_at(*options.purge_step)) : "");
+    const std::string restart = options.purge_step ? restart_record(now_at(*options.purge_step)) : "";
+    // Twice, since TensorBoard takes the first that it meets in a folder for the start of the run.
+    return version_record(now_at(0)) + restart + restart;
   });
 }
 

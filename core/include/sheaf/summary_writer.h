@@ -10,7 +10,7 @@
 namespace sheaf {
 
 struct SummaryOptions {
-  /// For a run that resumes: TensorBoard hides what earlier logs in the folder have from this step on.
+  /// For a run that resumes: it asks TensorBoard to hide what earlier logs in the folder have from this step on.
   std::optional<std::int64_t> purge_step = {};
 };
 
