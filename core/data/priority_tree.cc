@@ -2,6 +2,7 @@
 
 #include "core/data/blocks.h"
 #include "core/jobs/submit.h"
+#include "core/tensor/impl.h"
 #include "sheaf/replay.h"
 
 namespace sheaf::detail {
